@@ -1,0 +1,103 @@
+"""Names, `module:factory` strings and live objects, all as factories that are called the same way."""
+
+import copy
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from jepagym.core.errors import InputError, require, unknown
+
+ROLES = ("model", "agent", "tokenizer", "world_model", "track")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    role: str
+    name: str
+    factory: Callable[..., Any]
+    builtin: bool = False
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    def build(self, spec: Any, config: Any = None, needs: Sequence[str] = ()) -> Any:
+        """Call the factory, and check that what it returns has the attributes in `needs`."""
+        signature = inspect.signature(self.factory)
+        keywords = dict(self.arguments) | ({"config": config} if self.builtin and config is not None else {})
+        if "spec" in signature.parameters:
+            keywords["spec"] = spec
+        try:
+            signature.bind(**keywords)
+        except TypeError as error:
+            raise InputError(f"{self.name} can't be called: {error}. Match --arg [role.]key=value to it.") from None
+        built = self.factory(**keywords)
+        for attribute in needs:
+            require(
+                hasattr(built, attribute),
+                f"The {self.role.replace('_', ' ')} {self.name} gave a {type(built).__name__}, which has no "
+                f"{attribute!r}. It needs: {', '.join(needs)} (see jepagym.core.interfaces).",
+            )
+        return built
+
+
+def resolve(role: str, given: Any, builtins: Mapping[str, str], arguments: Mapping[str, Any]) -> Plugin:
+    if isinstance(given, str):
+        if given in builtins:
+            return Plugin(role, given, pkgutil.resolve_name(builtins[given]), builtin=True)
+        if ":" not in given:
+            raise unknown(role.replace("_", " "), given, [*builtins, "module:factory"])
+        return Plugin(role, given, _import_factory(given), arguments=arguments_for(role, arguments))
+    if inspect.isclass(given) or inspect.isroutine(given):
+        return Plugin(role, f"{given.__module__}:{given.__name__}", given, arguments=arguments_for(role, arguments))
+    name = f"{type(given).__module__}:{type(given).__name__}"
+    # Each seed trains its own copy of a live tokenizer or world model, and the caller's stays as it was.
+    trained = role in ("tokenizer", "world_model") and hasattr(given, "loss")
+    return Plugin(role, name, (lambda: copy.deepcopy(given)) if trained else (lambda: given))
+
+
+def resolve_all(
+    role: str, givens: Sequence[Any], builtins: Mapping[str, str], arguments: Mapping[str, Any]
+) -> list[Plugin]:
+    """`all` stands for every built-in name. A name given twice counts once; two live objects of a class are numbered."""
+    plugins: dict[str, Plugin] = {}
+    for given in (each for given in givens for each in (builtins if given == "all" and builtins else [given])):
+        plugin = resolve(role, given, builtins, arguments)
+        if plugin.name in plugins and not isinstance(given, str):
+            plugin = replace(plugin, name=f"{plugin.name}#{len(plugins) + 1}")
+        plugins.setdefault(plugin.name, plugin)
+    return list(plugins.values())
+
+
+def arguments_for(role: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    shared = {key: value for key, value in arguments.items() if "." not in key}
+    own = {key.split(".", 1)[1]: value for key, value in arguments.items() if key.startswith(f"{role}.")}
+    return shared | own
+
+
+def check_arguments_used(arguments: Mapping[str, Any], plugins: Sequence[Plugin]) -> None:
+    for key in arguments:
+        role, _, name = key.rpartition(".")
+        if role and role not in ROLES:
+            raise unknown("--arg role", role, ROLES)
+        require(
+            any(name in plugin.arguments and role in ("", plugin.role) for plugin in plugins),
+            f"--arg {key} reaches no module:factory. Built-in models are changed with --set.",
+        )
+
+
+def _import_factory(target: str) -> Callable[..., Any]:
+    if sys.path[:1] != [str(Path.cwd())]:
+        sys.path.insert(0, str(Path.cwd()))  # and it stays: a factory may import its neighbours when called
+    importlib.invalidate_caches()
+    try:
+        factory: Callable[..., Any] = pkgutil.resolve_name(target)
+    except Exception as error:  # importing runs the user's code, which may fail in any way
+        raise InputError(
+            f"{target} can't be imported: {type(error).__name__}: {error}. Write it as module:factory, without .py, "
+            "for a module in the current folder or an installed one."
+        ) from error
+    require(callable(factory), f"{target} is a {type(factory).__name__}. Name a function or class that makes one.")
+    return factory

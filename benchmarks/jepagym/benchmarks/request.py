@@ -1,0 +1,51 @@
+"""What `run` was asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from jepagym.benchmarks.tracks import PRESETS
+from jepagym.core.errors import require, require_whole, unknown
+from jepagym.leaderboards.schema import MAX_SEEDS
+
+
+@dataclass(frozen=True)
+class Request:
+    preset: str = "quick"
+    tokenizer: Sequence[Any] = ()
+    world_model: Sequence[Any] = ()
+    model: Sequence[Any] = ()
+    agent: Sequence[Any] = ()
+    args: Mapping[str, Any] = field(default_factory=dict)
+    study: str | None = None
+    split: str = "test"
+    seeds: Sequence[int] = (0,)
+    episodes: int | None = None
+    horizon: int | None = None
+    batch_size: int | None = None
+    data: Path | None = None
+    lpips_weights: Path | None = None
+    device: str = "auto"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    reuse_plugins: bool = False
+    out: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.preset not in PRESETS:
+            raise unknown("preset", self.preset, PRESETS)
+        if self.split not in ("val", "test"):
+            raise unknown("split", self.split, ["val", "test"])
+        require(1 <= len(self.seeds) <= MAX_SEEDS, f"Give from 1 to {MAX_SEEDS} seeds.")
+        for seed in self.seeds:
+            require_whole("A seed", seed, 0, 2**32 - 1)
+        require(len(set(self.seeds)) == len(self.seeds), "A seed is repeated, and would count twice. Give each once.")
+        if self.batch_size is not None:
+            require_whole("--batch-size", self.batch_size, 1, 65_536)
+
+    def refuse(self, track: str, *names: str) -> None:
+        """Flags that a track has no use for are errors, not silently ignored."""
+        for option in fields(self):
+            given = getattr(self, option.name) not in (None, (), [])
+            flag = "--" + option.name.replace("_", "-")
+            require(not (given and option.name in names), f"{flag} doesn't apply to the track {track}. Leave it out.")

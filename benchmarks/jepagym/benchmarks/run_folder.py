@@ -1,0 +1,98 @@
+"""A run's folder. It belongs to one configuration, and to one process at a time."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from jepagym.core import files
+from jepagym.core.config import flatten
+from jepagym.core.console import note
+from jepagym.core.errors import InputError, require
+from jepagym.leaderboards.schema import Results, read_results
+from jepagym.leaderboards.strict_json import read_json
+
+FORMAT_VERSION = 1
+CONFIG, RESULTS, READOUTS, CURVES, REPORT = "config.json", "results.json", "readouts.npz", "curves.csv", "report.html"
+
+
+def short_key(description: Any) -> str:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def is_litter(path: Path) -> bool:
+    """Hidden files, and what file managers and archivers leave behind."""
+    return path.name.startswith(".") or path.name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
+
+
+def require_empty(folder: Path, remedy: str = "Choose another --out.") -> None:
+    require(not folder.is_file(), f"{folder} is a file, not a folder. {remedy}")
+    require(not folder.is_dir() or all(map(is_litter, folder.iterdir())), f"{folder} holds other files. {remedy}")
+
+
+@contextmanager
+def claim(out: Path | None, configuration: Mapping[str, Any]) -> Iterator[Path]:
+    """Yield the folder for this configuration: `out`, or by default `runs/<track>/<preset>-<short key>`."""
+    wanted = json.loads(json.dumps({"format_version": FORMAT_VERSION, **configuration}, default=repr))
+    folder = out or Path("runs", wanted["track"].replace(":", "."), f"{wanted['preset']}-{short_key(wanted)}")
+    if not (folder / CONFIG).exists():
+        require_empty(folder)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is using {folder}. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise InputError(f"{folder} can't be written: {error.strerror}. Choose another --out.") from None
+    try:
+        if (folder / CONFIG).exists():
+            _require_same(flatten(read_config(folder)), flatten(wanted), folder)
+        else:
+            files.write(folder / CONFIG, json.dumps(wanted, indent=2))
+        yield folder
+    finally:
+        lock.release()
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return read_json(folder / CONFIG, "format_version", FORMAT_VERSION)
+
+
+def open_run(folder: Path) -> Results:
+    require((folder / RESULTS).is_file(), f"{folder} has no {RESULTS}. Name the folder of a run that has finished.")
+    return read_results(folder / RESULTS)
+
+
+@contextmanager
+def publishing(folder: Path, results: Results) -> Iterator[None]:
+    """Write the other outputs inside this block. `results.json` comes last, so it never describes stale ones."""
+    earlier = folder / RESULTS
+    if earlier.exists():
+        if _figures(json.loads(earlier.read_bytes())) != _figures(results.model_dump()):
+            kept = folder / "superseded" / short_key(earlier.read_text("utf-8"))
+            kept.mkdir(parents=True, exist_ok=True)
+            for path in filter(Path.is_file, (folder / name for name in (CONFIG, RESULTS, READOUTS, CURVES, REPORT))):
+                shutil.copy2(path, kept)
+            note(f"The figures have changed. The earlier ones are kept in {kept}")
+        earlier.unlink()
+    yield
+    files.write(earlier, results.model_dump_json(indent=1))
+
+
+def _figures(results: dict[str, Any]) -> list[Any]:
+    return [entry.get("metrics") for entry in results.get("entries", [])]
+
+
+def _require_same(found: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
+    for key in found | wanted:
+        require(
+            found.get(key) == wanted.get(key),
+            f"{folder} holds a run with another configuration: {key} is {found.get(key)!r} there and "
+            f"{wanted.get(key)!r} here. Nothing was changed. Choose another --out.",
+        )

@@ -1,0 +1,74 @@
+"""Predictions as they arrive from outside: checked, never guessed at, and turned into uint8."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+
+from jepagym.core.errors import InputError, require
+from jepagym.envs.world import Frames, Ints
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive predicted frames `[B, T, H, W, 3]`. Only our own pipelines mark steps as diverged `[B, T]`."""
+
+    frames: NDArray[Any]
+    diverged: NDArray[np.bool_] | None = None
+
+
+def chunks(prediction: Any, shape: tuple[int, ...], name: str) -> Iterator[Chunk]:
+    """One array or an iterable of them, which along time must add up to `shape`, `[B, horizon, H, W, 3]`."""
+    batch, horizon, *frame = shape
+    remedy = f"Return frames of shape {shape}, which is [batch, time, height, width, 3], whole or in chunks of time."
+    parts = [prediction] if hasattr(prediction, "shape") else prediction
+    require(isinstance(parts, Iterable), f"{name} returned {type(prediction).__name__}. {remedy}")
+    steps = 0
+    for part in parts:
+        chunk = part if isinstance(part, Chunk) else Chunk(as_array(part, name))
+        found = chunk.frames.shape
+        require(found[:1] + found[2:] == (batch, *frame) and found[1], f"{name} returned the shape {found}. {remedy}")
+        steps += found[1]
+        require(steps <= horizon, f"{name} returned more than the {horizon} steps that were asked for. {remedy}")
+        yield chunk
+    require(steps == horizon, f"{name} returned {steps} steps of the {horizon} that were asked for. {remedy}")
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} returned something that is not an array ({error}). Return an array.") from None
+
+
+def as_uint8(frames: NDArray[Any], source: str, first_step: int = 1) -> Frames:
+    """One episode's frames `[T, H, W, 3]`. Floats are rounded to 8 bits, so that every file format scores the same."""
+    if frames.dtype == np.uint8:
+        return np.ascontiguousarray(frames)
+    remedy = "Give uint8 in 0..255, or floats in [0, 1]."
+    require(frames.dtype.kind == "f", f"{source}: the frames have type {frames.dtype}. {remedy}")
+    low, high = frames.min(), frames.max()
+    if np.isnan(low):
+        step = first_step + int(np.isnan(frames).any(axis=(1, 2, 3)).argmax())
+        raise InputError(f"{source}: step {step} has NaN. {remedy}")
+    require(low >= 0 and high <= 1, f"{source}: the values range from {low:.8g} to {high:.8g}. {remedy}")
+    scaled = np.multiply(frames, 255, dtype=np.float32, order="C")
+    return np.asarray(np.rint(scaled, out=scaled), np.uint8)
+
+
+def digests(rows: NDArray[Any]) -> list[bytes]:
+    """128 bits for each item along the first axis. Rollouts repeat themselves, and equal frames are handled once."""
+    return [xxhash.xxh3_128_digest(row) for row in np.ascontiguousarray(rows)]
+
+
+def distinct(keys: list[bytes]) -> tuple[Ints, Ints]:
+    """Where each distinct key first occurs, and each key's place among those."""
+    places: dict[bytes, int] = {}
+    inverse = np.array([places.setdefault(key, len(places)) for key in keys])
+    return np.unique(inverse, return_index=True)[1], inverse

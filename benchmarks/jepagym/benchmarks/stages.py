@@ -1,0 +1,117 @@
+"""Training stages. A stage is skipped when its weights exist under the same key, which also gives resume."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from jepagym.benchmarks.run_folder import short_key
+from jepagym.core import __version__, checkpoint
+from jepagym.core.config import as_dict
+from jepagym.core.console import note
+from jepagym.core.runtime import derive_seed, hardware
+from jepagym.core.training import CHECKPOINT, TrainConfig, fit
+
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(eq=False)
+class Stage:
+    """A model with all that decides how it is trained. `Stages.train` fills in the last three fields."""
+
+    role: str
+    name: str
+    model: Any
+    settings: Any  # a config with a field `train`
+    seed: int
+    arguments: Mapping[str, Any] | None = None  # a plug-in's; None for our own models
+    upstream: "Stage | None" = None
+    folder: Path | None = None
+    record: dict[str, Any] = field(default_factory=dict)
+    checksum: str = ""
+
+    @property
+    def rests_on_plugin(self) -> bool:
+        return self.arguments is not None or (self.upstream is not None and self.upstream.rests_on_plugin)
+
+    @property
+    def parameters(self) -> int:
+        """Those that are trained, so not a target encoder's copies; or all of a frozen model's."""
+        weights = list(self.model.parameters()) if isinstance(self.model, nn.Module) else []
+        return sum(weight.numel() for weight in [each for each in weights if each.requires_grad] or weights)
+
+    def departures(self) -> list[str]:
+        own = self.model.departures() if self.arguments is None else []
+        return [f"{self.role}.{departure}" for departure in own]
+
+    def load(self, folder: Path) -> None:
+        saved = checkpoint.load(folder / WEIGHTS)
+        if isinstance(self.model, nn.Module):
+            checkpoint.restore(self.model.eval(), saved.tensors, folder / WEIGHTS)
+        self.folder, self.record, self.checksum = folder, saved.record, checkpoint.checksum(saved.tensors)
+
+
+class Stages:
+    """The stages kept in one folder. `data` identifies the protocol and the training data."""
+
+    def __init__(self, root: Path, data: Mapping[str, Any], device: torch.device, reuse_plugins: bool) -> None:
+        self.root, self.data, self.device, self.reuse_plugins = root, data, device, reuse_plugins
+        for path in root.glob("*/[!.]*.safetensors"):
+            checkpoint.load(path)  # a corrupt file stops the run now, and not after other stages have trained
+
+    def train(self, stage: Stage, batches: Callable[[int], Iterator[Any]], sample: Callable[[], Any]) -> None:
+        if stage.folder is not None:
+            return
+        description = self._describe(stage)
+        folder = self.root / f"{stage.role}-{short_key(description)}"
+        label = f"{stage.role.replace('_', ' ')} {stage.name}, seed {stage.seed}"
+        if stage.rests_on_plugin and not self.reuse_plugins:  # we can't see whether the user's code has changed
+            for name in (WEIGHTS, CHECKPOINT):
+                (folder / name).unlink(missing_ok=True)
+        if (folder / WEIGHTS).exists():
+            note(f"{label}: already trained")
+        else:
+            record = description | self._fit(stage, batches, sample, folder, label)
+            weights = stage.model.state_dict() if isinstance(stage.model, nn.Module) else {}
+            checkpoint.save(folder / WEIGHTS, weights, record)
+            (folder / CHECKPOINT).unlink(missing_ok=True)
+        stage.load(folder)
+
+    def _describe(self, stage: Stage) -> dict[str, Any]:
+        upstream = stage.upstream
+        return {
+            "name": stage.name,
+            "settings": as_dict(stage.settings),
+            "arguments": repr(stage.arguments and sorted(stage.arguments.items())),
+            "seed": stage.seed,
+            "version": __version__,
+            "data": self.data,
+            # With its weights, so that nothing trained on an earlier version of a plug-in is ever taken for current.
+            "upstream": upstream and upstream.folder and [upstream.folder.name, upstream.checksum],
+        }
+
+    def _fit(
+        self, stage: Stage, batches: Callable[[int], Iterator[Any]], sample: Callable[[], Any], folder: Path, label: str
+    ) -> dict[str, Any]:
+        if not hasattr(stage.model, "loss"):
+            return {"steps": 0, "seconds": 0.0, "hardware": hardware(self.device), "log": []}
+        settings: TrainConfig = stage.settings.train
+        seed = derive_seed(stage.seed, stage.role)
+        history = fit(stage.model, batches, settings, folder, seed=seed, device=self.device, label=label, sample=sample)
+        return {"steps": history.step, "seconds": history.seconds, "hardware": hardware(self.device), "log": history.rows}
+
+
+def budget(stages_by_seed: list[list[Stage]]) -> dict[str, Any]:
+    """The fields of an entry that its stages decide. Seconds are the mean over seeds."""
+    first = stages_by_seed[0]
+    seconds = sum(stage.record["seconds"] for stages in stages_by_seed for stage in stages) / len(stages_by_seed)
+    return {
+        "parameters": sum(stage.parameters for stage in first),
+        "training_steps": sum(stage.record["steps"] for stage in first),
+        "seconds": round(seconds, 1),
+        "hardware": "; ".join(sorted({stage.record["hardware"] for stages in stages_by_seed for stage in stages})),
+        "departures": [departure for stage in first for departure in stage.departures()],
+    }

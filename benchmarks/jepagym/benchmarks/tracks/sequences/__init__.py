@@ -1,0 +1,1 @@
+"""The sequence tracks: tokenize, roll out, decode, score."""

@@ -1,0 +1,148 @@
+"""Building untrained pipelines, and trying each part once, so that a bad one fails before any training."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from jepagym.benchmarks.plugins import Plugin
+from jepagym.benchmarks.stages import Stage
+from jepagym.benchmarks.tracks.sequences.clips import as_tensor, encode
+from jepagym.benchmarks.tracks.sequences.decoding import Decoding, OwnDecoding, PaletteDecoding, ProbeDecoding
+from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
+from jepagym.benchmarks.tracks.sequences.recipe import Recipe
+from jepagym.core.errors import require
+from jepagym.core.interfaces import Form, Spec, Tokens
+from jepagym.core.runtime import seeded
+from jepagym.envs.world import FactorWorld, PaletteWorld, World
+from jepagym.worldmodels.pixel_decoder import PixelDecoder
+from jepagym.worldmodels.probe import FactorProbe
+
+
+@dataclass
+class Assembly:
+    """The pipelines of one tokenizer and seed, which share that tokenizer and their decoders."""
+
+    world: World
+    spec: Spec
+    tokenizer: Stage
+    pipelines: list[Pipeline] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    decodings: dict[str, PaletteDecoding | ProbeDecoding] = field(default_factory=dict)
+
+
+@torch.no_grad()
+def assemble(
+    world: World, spec: Spec, tokenizer: Plugin, world_models: Sequence[Plugin], recipes: Mapping[str, Recipe]
+) -> Assembly:
+    """`recipes` has the recipe of each pair, under the pair's name."""
+    recipe = recipes[f"{tokenizer.name}+{world_models[0].name}"]
+    encoder = _build(tokenizer, spec, recipe.tokenizer, ("encode", "slots", "dim"))
+    model, device = encoder.model, torch.device(spec.device)
+    spec = replace(spec, slots=model.slots, dim=model.dim, vocabulary=getattr(model, "vocabulary", None))
+    context = world.clip(world.episodes("train", np.arange(2)), 0, world.context)
+    _check_tokenizer(encoder, spec, as_tensor(context[:, 0], device))
+
+    assembly = Assembly(world, spec, encoder)
+    for plugin in world_models:
+        name = f"{tokenizer.name}+{plugin.name}"
+        predicts = getattr(plugin.factory, "predicts", None)
+        if predicts != "indices" or spec.vocabulary:
+            stage = _build(plugin, spec, recipes[name].world_model, ("predict", "predicts"), encoder)
+            predicts = stage.model.predicts
+        if predicts == "indices" and not spec.vocabulary:
+            assembly.skipped.append(f"{name}: {plugin.name} predicts indices, and {tokenizer.name} is not discrete")
+            continue
+        _check_world_model(stage, spec, encode(model, context, device))
+        decoding, pooled = _decodings(assembly, recipe, stage.model.predicts)
+        assembly.pipelines.append(Pipeline(encoder, stage, decoding, spec, pooled))
+    return assembly
+
+
+def _build(plugin: Plugin, spec: Spec, settings: Any, needs: Sequence[str], upstream: Stage | None = None) -> Stage:
+    with seeded(spec.seed, plugin.role, "weights"), torch.enable_grad():
+        model = plugin.build(spec, settings, needs)
+    if isinstance(model, nn.Module):
+        model.to(spec.device).eval()
+    trainable = isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
+    require(
+        trainable or not hasattr(model, "loss"),
+        f"{plugin.name} has a loss, but is not a torch.nn.Module with parameters to train. Make it one, or drop loss.",
+    )
+    arguments = None if plugin.builtin else plugin.arguments
+    return Stage(plugin.role, plugin.name, model, settings, spec.seed, arguments, upstream)
+
+
+def _decodings(assembly: Assembly, recipe: Recipe, predicts: Form) -> tuple[Decoding, Decoding | None]:
+    """The decoding for what a world model predicts, and the pooled probe if that is reported beside it."""
+    world = assembly.world
+    if hasattr(assembly.tokenizer.model, "decode") and predicts != "mean":
+        return OwnDecoding(assembly.tokenizer.model), None
+    if isinstance(world, PaletteWorld):
+        form = "vectors" if predicts == "indices" and not recipe.decoder.embed_indices else predicts
+        return _pixel_decoding(assembly, world, recipe, form), None
+    assert isinstance(world, FactorWorld)
+    pooled = _probe_decoding(assembly, world, recipe, "pool")
+    if recipe.probe.concat and predicts != "mean":
+        return _probe_decoding(assembly, world, recipe, "concat"), pooled
+    return pooled, None
+
+
+def _pixel_decoding(assembly: Assembly, world: PaletteWorld, recipe: Recipe, form: Form) -> Decoding:
+    if form not in assembly.decodings:
+        with seeded(assembly.spec.seed, "decoder", "weights"):
+            decoder = PixelDecoder(assembly.spec, recipe.decoder, form, len(world.palette))
+        stage = _downstream(assembly, "decoder", form, decoder)
+        assembly.decodings[form] = PaletteDecoding(world, stage, form)
+    return assembly.decodings[form]
+
+
+def _probe_decoding(assembly: Assembly, world: FactorWorld, recipe: Recipe, kind: str) -> Decoding:
+    if kind not in assembly.decodings:
+        with seeded(assembly.spec.seed, "probe", "weights"):
+            probe = FactorProbe(recipe.probe, world.factors, assembly.spec.slots, assembly.spec.dim, kind == "pool")
+        assembly.decodings[kind] = ProbeDecoding(world, _downstream(assembly, "probe", kind, probe))
+    return assembly.decodings[kind]
+
+
+def _downstream(assembly: Assembly, role: str, name: str, model: PixelDecoder | FactorProbe) -> Stage:
+    spec, tokenizer = assembly.spec, assembly.tokenizer
+    return Stage(role, f"on {tokenizer.name} ({name})", model.to(spec.device), model.settings, spec.seed, None, tokenizer)
+
+
+def _check_tokenizer(stage: Stage, spec: Spec, frames: Tensor) -> None:
+    model, name, batch = stage.model, stage.name, len(frames)
+    tokens = model.encode(frames)
+    require(
+        isinstance(tokens, Tokens),
+        f"{name}: encode returned a {type(tokens).__name__}. Return jepagym.core.interfaces.Tokens(vectors, indices).",
+    )
+    _check_tensor(f"{name}: the vectors of encode", tokens.vectors, (batch, spec.slots, spec.dim))
+    require(
+        (tokens.indices is not None) == bool(spec.vocabulary) == hasattr(model, "lookup"),
+        f"{name}: a discrete tokenizer has all of vocabulary, lookup and indices, and a continuous one none. Choose.",
+    )
+    if spec.vocabulary:
+        _check_tensor(f"{name}: the indices of encode", tokens.indices, (batch, spec.slots), spec.vocabulary)
+        _check_tensor(f"{name}: the vectors of lookup", model.lookup(tokens.indices), (batch, spec.slots, spec.dim))
+    if hasattr(model, "decode"):
+        _check_tensor(f"{name}: the frames of decode", model.decode(tokens), tuple(frames.shape))
+
+
+def _check_world_model(stage: Stage, spec: Spec, context: Tokens) -> None:
+    form = stage.model.predicts
+    require(form in get_args(Form), f"{stage.name}: predicts is {form!r}. Make it one of {get_args(Form)}.")
+    shape = (len(context.vectors), spec.block, *context.as_form(form).shape[2:])
+    vocabulary = spec.vocabulary if form == "indices" else None
+    _check_tensor(f"{stage.name}: the {form} of predict", stage.model.predict(context), shape, vocabulary)
+
+
+def _check_tensor(what: str, value: Any, shape: tuple[int, ...], vocabulary: int | None = None) -> None:
+    remedy = f"Return a tensor of shape {shape}, of " + (f"int64 below {vocabulary}." if vocabulary else "floats.")
+    require(isinstance(value, Tensor), f"{what} are a {type(value).__name__}. {remedy}")
+    require(value.shape == shape, f"{what} have the shape {tuple(value.shape)}. {remedy}")
+    require(value.dtype == torch.long if vocabulary else value.is_floating_point(), f"{what} are {value.dtype}. {remedy}")
+    require(not vocabulary or 0 <= value.min() <= value.max() < vocabulary, f"{what} are out of range. {remedy}")

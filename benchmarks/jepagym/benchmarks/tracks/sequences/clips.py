@@ -1,0 +1,81 @@
+"""The training clips of a world: frames drawn on demand, and tokens encoded once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from jepagym.benchmarks.scoring.frames import digests, distinct
+from jepagym.core.interfaces import Tokenizer, Tokens
+from jepagym.envs.world import Frames, Ints, Split, World
+
+ENCODE_BATCH = 128
+
+
+def as_tensor(frames: Frames, device: torch.device) -> Tensor:
+    """From uint8 `[..., H, W, 3]` to float `[..., 3, H, W]` in [0, 1]."""
+    return torch.tensor(frames, device=device).movedim(-1, -3).contiguous() / 255
+
+
+@torch.no_grad()
+def encode(tokenizer: Tokenizer, frames: Frames, device: torch.device) -> Tokens:
+    """Tokens for frames `[..., H, W, 3]`, with the same leading axes."""
+    flat = frames.reshape(-1, *frames.shape[-3:])
+    parts = [tokenizer.encode(as_tensor(flat[at : at + ENCODE_BATCH], device)) for at in range(0, len(flat), ENCODE_BATCH)]
+    return concatenate(parts).map(lambda tensor: tensor.unflatten(0, frames.shape[:-3]))
+
+
+def concatenate(parts: list[Tokens]) -> Tokens:
+    indices = None if parts[0].indices is None else torch.cat([part.as_form("indices") for part in parts])
+    return Tokens(torch.cat([part.vectors for part in parts]).float(), indices)
+
+
+class Clips:
+    """A place is a frame's number among all the clips' frames. Random ones come from torch's global generator."""
+
+    def __init__(self, world: World, split: Split, count: int) -> None:
+        self.world, self.length = world, world.context + world.block
+        self.episodes = world.episodes(split, np.arange(count))
+
+    def random_places(self, count: int) -> Ints:
+        return torch.randint(len(self.episodes) * self.length, (count,)).numpy()
+
+    def locate(self, places: Ints) -> tuple[Ints, Ints]:
+        """The episodes, and the times `[N, 1]`."""
+        numbers, times = np.divmod(places, self.length)
+        return self.episodes[numbers], times[:, None]
+
+    def frames(self, places: Ints) -> Frames:
+        return self.world.frames(*self.locate(places))[:, 0]
+
+    @cached_property
+    def distinct(self) -> tuple[Ints, Ints]:
+        """The places of the distinct frames, and for each place which of those it shows."""
+        batches = (self.episodes[first : first + 32] for first in range(0, len(self.episodes), 32))
+        clips = (self.world.clip(episodes, 0, self.length) for episodes in batches)
+        return distinct([key for clip in clips for key in digests(clip.reshape(-1, *self.world.frame_shape))])
+
+
+@dataclass(frozen=True)
+class TokenCache:
+    """The tokens of the clips' distinct frames. They are encoded on first use, so a finished run never pays for it."""
+
+    clips: Clips
+    tokenizer: Tokenizer
+    device: torch.device
+
+    @cached_property
+    def table(self) -> Tokens:
+        places = self.clips.distinct[0]
+        parts = (self.clips.frames(places[first : first + 1024]) for first in range(0, len(places), 1024))
+        with torch.random.fork_rng(devices=[]):  # first use falls inside a training step, whose draws must not shift
+            return concatenate([encode(self.tokenizer, frames, self.device).map(Tensor.cpu) for frames in parts])
+
+    def at(self, places: Ints) -> Tokens:
+        return self.table[torch.from_numpy(self.clips.distinct[1][places])].map(lambda tensor: tensor.to(self.device))
+
+    def random_clips(self, count: int) -> Tokens:
+        starts = self.clips.length * torch.randint(len(self.clips.episodes), (count, 1)).numpy()
+        return self.at(starts + np.arange(self.clips.length))

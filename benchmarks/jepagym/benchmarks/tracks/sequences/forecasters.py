@@ -1,0 +1,66 @@
+"""Reference rules and agents as Forecasters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jepagym.benchmarks.scoring.frames import as_array
+from jepagym.core.errors import InputError, require
+from jepagym.core.interfaces import Agent
+from jepagym.envs.game import Game
+from jepagym.envs.world import FactorWorld, Frames, Rule
+
+CHUNK_STEPS = 100
+
+
+@dataclass(frozen=True)
+class RuleForecaster:
+    rule: Rule
+    batch_size: int = 4
+
+    def predict(self, context: Frames, horizon: int) -> Iterator[Frames]:
+        times = context.shape[1] + np.arange(horizon)
+        return (self.rule(context, times[first : first + CHUNK_STEPS]) for first in range(0, horizon, CHUNK_STEPS))
+
+
+@dataclass(frozen=True)
+class AgentForecaster:
+    """Plays a blind episode: the context frame by frame, then black. A reward would reveal the truth, so there is none."""
+
+    agent: Agent
+    world: FactorWorld
+    name: str
+    batch_size: int = 32
+
+    def __post_init__(self) -> None:
+        require(
+            getattr(self.agent, "action", "factors") in ("factors", "frame"),
+            f"The attribute `action` of {self.name} must be 'factors' or 'frame'.",
+        )
+
+    @cached_property
+    def _game(self) -> Game:
+        return Game(self.world, self.world.horizon, mode="blind", action=getattr(self.agent, "action", "factors"))
+
+    def predict(self, context: Frames, horizon: int) -> Iterator[Any]:
+        self.agent.reset(len(context))
+        for time in range(context.shape[1] - 1):
+            self.agent.act(context[:, time].copy())
+        for first in range(0, horizon, CHUNK_STEPS):
+            guesses = np.stack([self._guess(context, step) for step in range(first, horizon)[:CHUNK_STEPS]], axis=1)
+            yield guesses if self._game.action == "frame" else self.world.draw(context, guesses.astype(np.int64))
+
+    def _guess(self, context: Frames, step: int) -> Any:
+        observations = context[:, -1].copy() if step == 0 else np.zeros_like(context[:, -1])
+        action = as_array(self.agent.act(observations), self.name).copy()  # the agent may reuse its buffer
+        if self._game.action == "frame":
+            wanted = observations.shape
+            require(action.shape == wanted, f"{self.name} returned the shape {action.shape}. Return frames {wanted}.")
+            return action
+        try:
+            return self._game.checked(action, (len(context),))
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None

@@ -1,0 +1,94 @@
+"""The recipes of the sequence tracks. docs/models.md gives the reason for each departure from the papers."""
+
+from jepagym.benchmarks.presets import section
+
+_LIFS_LOSS = section("lifs_jepa.weights", prediction=25, variance=25, covariance=1) | {"lifs_jepa.projector": 128}
+
+# Models this small spend their time in dispatch, where bfloat16 can only add to it.
+_SMALL = (
+    section("tokenizer.encoder", patch=16, width=64, depth=2, heads=4)
+    | section("tokenizer.predictor", width=32, depth=1, heads=4)
+    | section("tokenizer.semantic", batch_norm=True)
+    | section("tokenizer.quantizer", refit=True)
+    | section("tokenizer.train", batch_size=32, lr=2e-3, precision="float32")
+    | _LIFS_LOSS
+    | section("world_model", layout="frame", position_std=1.0, standardise=True, mlp_ratio=2)
+    | section("world_model.train", batch_size=64, lr=3e-3, precision="float32")
+    | section("decoder", mlp_ratio=2, position_std=1.0, query_norm=True, embed_indices=True, standardise=True)
+    | section("decoder.train", batch_size=16, betas=(0.9, 0.95), precision="float32")
+    | section("probe", concat=True, standardise=True)
+    | section("probe.train", steps=1000, batch_size=256, lr=0.03, weight_decay=0, precision="float32")
+)
+
+_BALLS_QUICK = (
+    _SMALL
+    | section("tokenizer", centre_targets="position_and_image", target_ema=(0.999, 0.999))
+    | section("tokenizer.semantic", slots=8, dim=16)
+    | section("tokenizer.quantizer", codes=256)
+    | section("tokenizer.train", steps=500)
+    | section("world_model", width=96)
+    | section("world_model.train", steps=1500)
+    | {"r2r_concat.input_noise": 0.5, "r2r_avgpool.input_noise": 0.5}
+    | section("decoder", patch=16, width=16, depth=1, heads=2)
+    | section("decoder.train", steps=1000, lr=1e-2)
+)
+
+_ANCHORED_TOKENIZER = (
+    section("tokenizer", centre_targets="position", target_ema=(0.9995, 0.9995))
+    | section("tokenizer.encoder", positions="learned")
+    | section("tokenizer.predictor", attention="cross")
+    | section("tokenizer.semantic", slots=16, dim=8, anchor=8.0, s2p_everywhere=True, p2s_weight=0.1, p2p_weight=0.1)
+    | section("tokenizer.quantizer", ema=0.99, restart_every=20, restart_until=0.8)
+    | {"discrete_jepa.masks.hidden": (0.0, 0.15)}
+)
+
+_SPRITES_QUICK = (
+    _SMALL
+    | _ANCHORED_TOKENIZER
+    | section("tokenizer.masks", hidden=(0.4, 0.6))
+    | section("tokenizer.quantizer", codes=128)
+    | section("tokenizer.train", steps=1000)
+    | section("world_model", width=64, replace=0.1)
+    | section("world_model.train", steps=8000, betas=(0.9, 0.98), weight_decay=0.5)
+    | {"r2r_concat.input_noise": 0.5, "r2r_avgpool.input_noise": 0.5}
+)
+
+_HARD_QUICK = (
+    _SMALL
+    | _ANCHORED_TOKENIZER
+    | section("data", episodes=8000, statistics_sample=2048)
+    | section("tokenizer.encoder", locality=8.0, position_std=0.3, whiten=True)
+    | section("tokenizer.quantizer", codes=256, refit_rounds=20)
+    | section("tokenizer.train", steps=1500)
+    | section("world_model", layout="two_path", width=64, depth=3, loss_slots=5, steady_weight=0.13)
+    | section("world_model", vary_corruption=True, requantize=0.28, swap=0.02, replace=0.01)
+    | section("world_model.train", steps=5000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.05)
+    | {"r2r_concat.input_noise": 0.3, "r2r_avgpool.input_noise": 0.3}
+    | section("decoder", patch=8, width=64, depth=2, heads=4)
+    | section("decoder.train", steps=3000, lr=5e-3)
+)
+
+_SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
+    f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe")
+}
+
+_BALLS_PAPER = (
+    section("tokenizer.quantizer", kind="soft", lr=1e-5)
+    | section("tokenizer.train", steps=300_000, batch_size=128, lr=1e-5)
+    | {"ijepa.train.lr": 1e-3, "lifs_jepa.train.lr": 1e-3}
+    | section("lifs_jepa.weights", variance=25, covariance=1)
+    | {"lifs_jepa.projector": 2048, "lifs_jepa.lifs.depth": 3}
+    | section("world_model.train", steps=15_000)
+    | section("decoder.train", steps=50_000)
+)
+
+_SPRITES_PAPER = (
+    _BALLS_PAPER
+    | {"ijepa.train.lr": 1e-5, "lifs_jepa.train.lr": 1e-5, "i2i.width": 96, "r2i.width": 96}
+    | {"tokenizer.masks.hidden": (0.4, 0.6), "tokenizer.semantic.slots": 8}
+    | section("probe.train", steps=20_000, batch_size=128, optimizer="lars", lr=0.1, weight_decay=0)
+)
+
+BALLS = {"smoke": _BALLS_QUICK | _SMOKE, "quick": _BALLS_QUICK, "paper": _BALLS_PAPER}
+SPRITES = {"smoke": _SPRITES_QUICK | _SMOKE, "quick": _SPRITES_QUICK, "paper": _SPRITES_PAPER}
+HARD = {"smoke": _HARD_QUICK | _SMOKE, "quick": _HARD_QUICK, "paper": _BALLS_PAPER | {"data.episodes": 4000}}

@@ -1,0 +1,36 @@
+"""Everything that `--set` can change on a sequence track."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jepagym.core.config import config
+from jepagym.tokenizers import TOKENIZERS
+from jepagym.tokenizers.settings import TokenizerConfig
+from jepagym.worldmodels import WORLD_MODELS
+from jepagym.worldmodels.pixel_decoder import DecoderConfig
+from jepagym.worldmodels.probe import ProbeConfig
+from jepagym.worldmodels.settings import WorldModelConfig
+
+ROLES = dict.fromkeys(TOKENIZERS, "tokenizer") | dict.fromkeys(WORLD_MODELS, "world_model")
+
+
+@config
+class DataConfig:
+    episodes: Annotated[int, Field(ge=2, le=1_000_000)] = 16_384  # training clips, of two blocks each
+    statistics_sample: Annotated[int, Field(ge=2, le=65_536)] = 512  # frames or clips on which statistics are fitted
+
+
+@config
+class ScoringConfig:
+    lpips: Literal["windows", "every_step", "off"] = "windows"
+
+
+@config
+class Recipe:
+    data: DataConfig = DataConfig()
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    world_model: WorldModelConfig = WorldModelConfig()
+    decoder: DecoderConfig = DecoderConfig()
+    probe: ProbeConfig = ProbeConfig()
+    scoring: ScoringConfig = ScoringConfig()

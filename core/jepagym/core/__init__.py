@@ -1,0 +1,3 @@
+"""What tokenizers and world models share: interfaces, configs, the training loop and checkpoints."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,104 @@
+"""What a model must offer to be trained and scored. Ours and a user's go through the same protocols."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+__all__ = ["Agent", "DiscreteTokenizer", "Forecaster", "Losses", "Spec", "Tokenizer", "Tokens", "WorldModel"]
+
+Losses = Mapping[str, Tensor]
+"""Named, already weighted terms. The training loop logs each and minimises their sum."""
+
+Form = Literal["indices", "vectors", "mean"]
+"""What a world model predicts for a frame: each slot's index, each slot's vector, or the mean vector as one slot."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a factory is told, if it has a parameter named `spec`. The last three are for world models."""
+
+    track: str
+    frame_shape: tuple[int, int, int]  # height, width, 3
+    context: int = 1
+    block: int = 1
+    device: str = "cpu"
+    seed: int = 0
+    slots: int = 0
+    dim: int = 0
+    vocabulary: int | None = None
+
+
+@dataclass(frozen=True)
+class Tokens:
+    vectors: Tensor  # float [..., slots, dim]
+    indices: Tensor | None = None  # int64 [..., slots], if discrete
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Tokens":
+        """Apply a function of the leading axes to both tensors."""
+        return Tokens(function(self.vectors), None if self.indices is None else function(self.indices))
+
+    def __getitem__(self, key: Any) -> "Tokens":
+        return self.map(lambda tensor: tensor[key])
+
+    def as_form(self, form: Form) -> Tensor:
+        if form == "indices":
+            assert self.indices is not None
+            return self.indices
+        return self.vectors.mean(dim=-2, keepdim=True) if form == "mean" else self.vectors
+
+
+class Forecaster(Protocol):
+    """The one interface that is scored. An attribute `batch_size`, if present, replaces the default batch."""
+
+    def predict(self, context: NDArray[np.uint8], horizon: int) -> Any | Iterable[Any]:
+        """From `[batch, time, height, width, 3]`, the next `horizon` frames in that layout.
+
+        Return one array or consecutive chunks along time: NumPy or torch, uint8 or float in [0, 1].
+        """
+
+
+class Agent(Protocol):
+    """Plays a batch of blind episodes. An attribute `action` may be "factors" (the default) or "frame"."""
+
+    def reset(self, batch_size: int) -> None: ...
+
+    def act(self, observations: NDArray[np.uint8]) -> Any:
+        """From the current frames `[batch, height, width, 3]`, a guess of the next ones."""
+
+
+class Tokenizer(Protocol):
+    """Turns frames into tokens.
+
+    Optional: `loss(frames)`, on an `nn.Module`, to be trained; `decode(tokens)`, which returns frames in the layout
+    that `encode` takes, to replace our decoder; and the hooks of `jepagym.core.training.fit`.
+    """
+
+    slots: int
+    dim: int
+
+    def encode(self, frames: Tensor) -> Tokens:
+        """From float `[batch, 3, height, width]` in [0, 1]."""
+
+
+class DiscreteTokenizer(Tokenizer, Protocol):
+    vocabulary: int
+
+    def lookup(self, indices: Tensor) -> Tensor:
+        """From `[..., slots]`, the vectors `[..., slots, dim]`."""
+
+
+class WorldModel(Protocol):
+    """Predicts the next block of tokens.
+
+    Optional: `loss(clip)`, on an `nn.Module`, to be trained on tokens `[batch, context + block, ...]`; and the hooks
+    of `jepagym.core.training.fit`.
+    """
+
+    predicts: Form
+
+    def predict(self, context: Tokens) -> Tensor:
+        """From tokens `[batch, context, ...]`, the next block `[batch, block, ...]` in the form of `predicts`."""

@@ -1,0 +1,67 @@
+"""Transformer parts that tokenizers, world models and decoders share."""
+
+import torch
+import torch.nn.functional as F
+from timm.layers import Mlp
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+
+def self_attention_blocks(depth: int, width: int, heads: int, mlp_ratio: float) -> nn.ModuleList:
+    return nn.ModuleList(Block(width, heads, mlp_ratio, qkv_bias=True) for _ in range(depth))
+
+
+class CrossBlock(nn.Module):
+    """A pre-norm block in which queries attend to a memory, and not to each other."""
+
+    def __init__(self, width: int, heads: int, mlp_ratio: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        self.key_value = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width))
+        self.project = nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), Mlp(width, int(width * mlp_ratio)))
+
+    def forward(self, queries: Tensor, memory: Tensor, bias: Tensor | None = None) -> Tensor:
+        q = self.query(queries).unflatten(-1, (self.heads, -1)).transpose(1, 2)  # [B, heads, queries, head width]
+        k, v = self.key_value(memory).unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        queries = queries + self.project(F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2))
+        return queries + self.mlp(queries)
+
+
+class Standardise(nn.Module):
+    """Zero mean and unit variance for each feature, by the statistics of a sample. The identity until fitted."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    def fit(self, sample: Tensor) -> None:
+        std, mean = torch.std_mean(sample.reshape(-1, *self.mean.shape), dim=0, correction=0)
+        self.mean.copy_(mean)
+        self.std.copy_(std.clamp(min=1e-2 * float(std.mean()) + 1e-6))  # a constant feature must not amplify rounding
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+    def undo(self, values: Tensor) -> Tensor:
+        return values * self.std + self.mean
+
+
+def learned_table(*shape: int, std: float) -> nn.Parameter:
+    return nn.Parameter(std * torch.randn(shape))
+
+
+def patchify(images: Tensor, patch: int) -> Tensor:
+    """From `[B, channels, height, width]` to `[B, patches, channels * patch * patch]`, in reading order."""
+    cells = images.unflatten(3, (-1, patch)).unflatten(2, (-1, patch))  # [B, channels, rows, patch, columns, patch]
+    return cells.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+
+
+def take(tokens: Tensor, positions: Tensor) -> Tensor:
+    """Each sample's tokens at its own positions: `[B, N, width]` and `[B, n]` give `[B, n, width]`."""
+    return tokens.gather(1, positions[..., None].expand(-1, -1, tokens.shape[-1]))

@@ -1,0 +1,206 @@
+"""The one training loop."""
+
+import csv
+import io
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from timm.optim import Lars
+from torch import Tensor, nn
+
+from jepagym.core import checkpoint, files
+from jepagym.core.config import Share, config
+from jepagym.core.console import note, progress
+from jepagym.core.errors import require
+from jepagym.core.runtime import Precision, autocast, derive_seed, seed_torch, seeded
+
+Batch = TypeVar("Batch")
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+CHECKPOINT = "checkpoint.safetensors"
+LOG = "log.csv"
+CHECKPOINT_SECONDS = 5.0
+LOG_ROWS = 100
+
+
+@config
+class TrainConfig:
+    steps: NonNegativeInt = 1000
+    batch_size: Annotated[int, Field(ge=2)] = 32  # batch statistics need two samples
+    lr: PositiveFloat = 1e-3
+    warmup: Share = 0.05  # of the steps; then cosine to zero
+    weight_decay: NonNegativeFloat = 0.01
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    clip: PositiveFloat = 1.0
+    optimizer: Literal["adamw", "adam", "lars"] = "adamw"
+    precision: Precision = "auto"
+    log_every: PositiveInt | None = None  # by default, a hundred rows in all
+
+
+@dataclass
+class History:
+    step: int = 0
+    seconds: float = 0.0
+    rows: list[dict[str, float]] = field(default_factory=list)
+
+
+def endless(sample: Callable[[], Batch]) -> Callable[[int], Iterator[Batch]]:
+    """Batches for `fit` from a function that draws one with torch's global generator."""
+    return lambda first_step: (sample() for _ in itertools.count())
+
+
+def fit(
+    model: nn.Module,
+    batches: Callable[[int], Iterator[Any]],
+    settings: TrainConfig,
+    folder: Path,
+    *,
+    seed: int,
+    device: torch.device,
+    label: str,
+    sample: Callable[[], Any] | None = None,
+) -> History:
+    """Train `model` on `batches(first_step)`, resuming from a checkpoint in `folder` if there is one.
+
+    torch is seeded afresh at every step, so a resumed run ends with the same weights as one left alone.
+
+    The model supplies `loss(batch)`: a tensor, or named terms to be summed. Its optional hooks:
+
+    - `before_training(sample)` and `after_training(sample)` get one large batch, for statistics;
+    - `after_step(progress)` gets the share of steps done;
+    - `monitor()` returns further figures for the log;
+    - `own_schedules()` returns `(parameters, lr, warmup)` for parameters with a schedule of their own.
+    """
+    _call_with_sample(model.to(device), "before_training", sample, seed)
+    history = History()
+    if settings.steps:
+        optimizer = _optimizer(model, settings)
+        if (folder / CHECKPOINT).exists():
+            history = _resume(model, optimizer, folder / CHECKPOINT)
+            note(f"{label}: resuming at step {history.step:,}")
+        with seeded(seed), progress(label, settings.steps, history.step) as advance:
+            saved_at, interval = history.seconds, CHECKPOINT_SECONDS
+            for row in _steps(model.train(), optimizer, batches(history.step), settings, history, seed, device):
+                advance(1, f"loss {history.rows[-1]['loss']:.4f}" if history.rows else "")
+                if row is not None:
+                    require(
+                        math.isfinite(row["loss"]),
+                        f"{label} diverged: the loss is {row['loss']} by step {history.step}. Lower its train.lr.",
+                    )
+                    _write_log(history, folder / LOG)
+                if history.seconds - saved_at >= interval:
+                    started = time.perf_counter()
+                    _save(model, optimizer, history, folder / CHECKPOINT)
+                    saved_at = history.seconds
+                    interval = max(CHECKPOINT_SECONDS, 30 * (time.perf_counter() - started))  # big models save less
+    _call_with_sample(model.eval(), "after_training", sample, seed)
+    return history
+
+
+def _steps(
+    model: Any,
+    optimizer: torch.optim.Optimizer,
+    batches: Iterator[Any],
+    settings: TrainConfig,
+    history: History,
+    seed: int,
+    device: torch.device,
+) -> Iterator[dict[str, float] | None]:
+    """Take the remaining steps, keeping `history` up to date. After each, yield its log row if it has one."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    log_every = settings.log_every or min(math.ceil(settings.steps / LOG_ROWS), 500)
+    while history.step < settings.steps:
+        started = time.perf_counter()
+        seed_torch(derive_seed(seed, history.step))
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * schedule(history.step, settings.steps, group["warmup"])
+
+        batch = next(batches)
+        with autocast(device, settings.precision):
+            losses = model.loss(batch)
+        terms = {"loss": losses} if isinstance(losses, Tensor) else {"loss": sum(losses.values()), **losses}
+        optimizer.zero_grad()
+        terms["loss"].backward()
+        nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
+        optimizer.step()
+        history.step += 1
+        if hasattr(model, "after_step"):
+            with torch.no_grad():
+                model.after_step(history.step / settings.steps)
+        history.seconds += time.perf_counter() - started
+
+        row = None
+        if history.step % log_every == 0 or history.step in (1, settings.steps):
+            row = {"step": history.step, "seconds": history.seconds, "lr": optimizer.param_groups[0]["lr"]}
+            with torch.no_grad():
+                row |= {name: float(term) for name, term in terms.items()}
+                row |= model.monitor() if hasattr(model, "monitor") else {}
+            history.rows.append(row)
+        yield row
+
+
+def schedule(step: int, steps: int, warmup: float) -> float:
+    """The share of the peak learning rate: a linear rise, then a cosine to zero."""
+    rise = round(warmup * steps)
+    if step < rise:
+        return (step + 1) / rise
+    return 0.5 * (1 + math.cos(math.pi * (step - rise) / (steps - rise)))
+
+
+def _optimizer(model: Any, settings: TrainConfig) -> torch.optim.Optimizer:
+    own = model.own_schedules() if hasattr(model, "own_schedules") else []
+    taken = {id(parameter) for parameters, _, _ in own for parameter in parameters}
+    rest = [parameter for parameter in model.parameters() if parameter.requires_grad and id(parameter) not in taken]
+    groups = [
+        {"params": parameters, "peak_lr": lr, "warmup": warmup}
+        for parameters, lr, warmup in [(rest, settings.lr, settings.warmup), *own]
+    ]
+    if settings.optimizer == "lars":
+        # Without always_adapt, timm's LARS is plain SGD when there is no weight decay.
+        return Lars(groups, momentum=settings.betas[0], weight_decay=settings.weight_decay, always_adapt=True)
+    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return adam(groups, betas=settings.betas, weight_decay=settings.weight_decay, fused=True)
+
+
+def _call_with_sample(model: nn.Module, hook: str, sample: Callable[[], Any] | None, seed: int) -> None:
+    if sample is not None and hasattr(model, hook):
+        with seeded(seed, hook), torch.no_grad():
+            getattr(model, hook)(sample())
+
+
+def _save(model: nn.Module, optimizer: torch.optim.Optimizer, history: History, path: Path) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    for index, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+    checkpoint.save(path, tensors, vars(history))
+
+
+def _resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> History:
+    saved = checkpoint.load(path)
+    weights: dict[str, Tensor] = {}
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in saved.tensors.items():
+        owner, name = key.split("/", 1)
+        if owner == "model":
+            weights[name] = tensor
+        else:
+            index, name = name.split("/")
+            state.setdefault(int(index), {})[name] = tensor
+    checkpoint.restore(model, weights, path)
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    return History(**saved.record)
+
+
+def _write_log(history: History, path: Path) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in history.rows for name in row)))
+    writer.writeheader()
+    writer.writerows(history.rows)
+    files.write(path, text.getvalue())

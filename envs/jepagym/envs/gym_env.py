@@ -1,0 +1,62 @@
+"""A world as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.error import ResetNeeded
+
+from jepagym.envs.game import METADATA, chosen_episode, make_game
+from jepagym.envs.world import FactorWorld, Frames, span
+
+PAGE = 64  # frames drawn at a time: NumPy's cost for each call would otherwise be most of a step
+
+
+class SequenceEnv(gymnasium.Env[Frames, Any]):
+    """Guess the next frame.
+
+    - **Observation:** the current frame, uint8 `[height, width, 3]`. With `mode="blind"`, black after the context.
+    - **Action:** the next frame's factors (`MultiDiscrete`), or with `action="frame"` that frame as a uint8 image.
+    - **Reward:** 1.0 for a right event, else 0.0; always 0.0 while the next frame belongs to the context.
+    - **Start:** frame 0 of a random episode of `split`, or of `options={"episode": i}`.
+    - **End:** truncated after `horizon` guesses beyond the context; never terminated.
+    - **Info:** empty, or with `reveal=True` the current frame's true `factors`.
+
+    Other keywords, such as `balls` or `shapes`, go to the world.
+    """
+
+    metadata = METADATA
+
+    def __init__(self, world: type[FactorWorld], **settings: Any) -> None:
+        self.game = make_game(world, **settings)
+        self.render_mode = self.game.render_mode
+        self.observation_space = self.game.observation_space()
+        self.action_space = self.game.action_space()
+        self._time: int | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frames, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._episode = self.game.episodes([self.np_random], chosen_episode(options))
+        return self._go_to(0)
+
+    def step(self, action: Any) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
+        if self._time is None or self._time == self.game.last_time:
+            raise ResetNeeded("Call reset() before step(), and again after an episode is truncated.")
+        guess = self.game.guess(self._episode, action, batch=())
+        time = self._time + 1
+        observation, info = self._go_to(time)
+        right = time >= self.game.world.context and guess.tolist() == self._truth[time % PAGE].tolist()
+        return observation, float(right), False, time == self.game.last_time, info
+
+    def render(self) -> Any:
+        """The current observation, so a blind episode stays blind."""
+        if self._time is None:
+            raise ResetNeeded("Call reset() before render().")
+        return self._frames[self._time % PAGE].copy() if self.render_mode else None
+
+    def _go_to(self, time: int) -> tuple[Frames, dict[str, Any]]:
+        if time % PAGE == 0:
+            times = span(1, time, time + PAGE)
+            self._frames = self.game.observe(self._episode, times)[0]
+            self._truth = self.game.truth(self._episode, times)[0]
+        self._time = time
+        return self._frames[time % PAGE].copy(), self.game.info(self._truth[time % PAGE])

@@ -1,0 +1,129 @@
+"""What training, scoring, export and the Gymnasium classes know of a world."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Split = Literal["train", "val", "test"]
+Frames = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+
+Rule = Callable[[Frames, Ints], Frames]
+"""A forecast without learning: from a context `[B, context, H, W, 3]`, the frames at later times `[T]`."""
+
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+MAX_HORIZON = 1_000_000
+
+
+class World(ABC):
+    """A generator of episodes. An episode is a row of integers, from which any of its frames can be drawn."""
+
+    @property
+    @abstractmethod
+    def frame_shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    @abstractmethod
+    def context(self) -> int:
+        """How many frames a model is shown."""
+
+    @property
+    @abstractmethod
+    def horizon(self) -> int:
+        """How many frames after the context are scored."""
+
+    @property
+    def block(self) -> int:
+        """How many frames a world model predicts in one pass."""
+        return self.context
+
+    @abstractmethod
+    def episodes(self, split: Split, numbers: Ints) -> Ints:
+        """The split's episodes with these numbers, `[B, integers]`. Each depends on its own number alone."""
+
+    @abstractmethod
+    def frames(self, episodes: Ints, times: Ints) -> Frames:
+        """Each episode's frames at its own times `[B, T]`, as a new array `[B, T, height, width, 3]`."""
+
+    def rules(self) -> Mapping[str, Rule]:
+        """The reference rows of this world's tables."""
+        return {"copy_last": looping(1), "repeat_context": looping(self.context)}
+
+    def clusters(self, episodes: Ints) -> Ints:
+        """A row for each episode, equal for episodes that are not independent. The bootstrap draws whole clusters."""
+        return np.arange(len(episodes))[:, None]
+
+    def patterns(self, episodes: Ints) -> list[str]:
+        """A name for each episode's kind of pattern, if results are to be broken down by it."""
+        return []
+
+    def periods(self, episodes: Ints) -> Ints | None:
+        """A number of steps after which each episode's events repeat exactly, if there is one."""
+        return None
+
+    def clip(self, episodes: Ints, start: int, stop: int) -> Frames:
+        return self.frames(episodes, span(len(episodes), start, stop))
+
+    def fingerprint(self, episodes: Ints) -> str:
+        """A hash of the episodes and of their first frames, which changes if either the split or the drawing does."""
+        digest = hashlib.sha256(episodes.astype("<i8").tobytes())
+        for episode in episodes:
+            digest.update(self.clip(episode[None], 0, self.context + self.block).tobytes())
+        return digest.hexdigest()[:16]
+
+
+class FactorWorld(World):
+    """A world whose frames show an event that can be read back from pixels."""
+
+    @property
+    @abstractmethod
+    def factors(self) -> Mapping[str, int]:
+        """Each factor's name and number of values, in the order of an event's columns."""
+
+    @abstractmethod
+    def events(self, episodes: Ints, times: Ints) -> Ints:
+        """The true events `[B, T, columns]`: the factors, then any checks that only event accuracy looks at."""
+
+    @abstractmethod
+    def read(self, episodes: Ints, frames: Frames) -> Ints:
+        """The events that frames `[B, T, H, W, 3]` show, with -1 for a factor that can't be read."""
+
+    @abstractmethod
+    def draw(self, context: Frames, factors: Ints) -> Frames:
+        """Frames that show `factors` `[B, T, factors]` in the scene of each context."""
+
+
+class PaletteWorld(World):
+    """A world drawn in a few flat colours, which has a pixel accuracy and can use the classifying pixel decoder."""
+
+    @property
+    @abstractmethod
+    def palette(self) -> Frames:
+        """The colour of each class, `[classes, 3]`."""
+
+    @abstractmethod
+    def classify(self, frames: Frames) -> NDArray[np.uint8]:
+        """The nearest class of each pixel `[..., 3]`. Ties go to the lowest class."""
+
+    @abstractmethod
+    def backdrop(self, frames: Frames) -> Frames:
+        """The scene of each frame, without its event."""
+
+
+def span(count: int, start: int, stop: int) -> Ints:
+    """The same times for `count` episodes."""
+    return np.broadcast_to(np.arange(start, stop), (count, stop - start))
+
+
+def looping(length: int) -> Rule:
+    """The rule that cycles through the last `length` frames of the context."""
+
+    def rule(context: Frames, times: Ints) -> Frames:
+        shown = context.shape[1]
+        return np.take(context, shown - length + (times - shown) % length, axis=1)
+
+    return rule

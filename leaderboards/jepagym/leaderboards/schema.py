@@ -1,0 +1,82 @@
+"""The format of `results.json`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from jepagym.leaderboards.strict_json import Strict, read_json, validated
+
+SCHEMA_VERSION = 1
+MAX_SEEDS = 32
+
+Text = Annotated[str, Field(max_length=2000)]
+Kind = Literal["pipeline", "model", "agent", "predictions", "reference"]
+
+
+class Figure(Strict):
+    """One number, with its 95% bootstrap interval and its value for each seed. Null where not computed."""
+
+    mean: float | None = None
+    ci95: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    per_seed: list[float] | None = None
+
+
+class Metric(Figure):
+    """The figure over all steps, and under `at` the figure for the ten steps that end at each reported step."""
+
+    at: dict[Annotated[str, Field(pattern=r"^[1-9][0-9]{0,8}$")], Figure] = {}
+
+
+class Budget(Strict):
+    """What went into a model, for one seed. Null where it is not known."""
+
+    parameters: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    training_steps: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    seconds: NonNegativeFloat | None = None
+    hardware: Text | None = None
+    clip_length: PositiveInt | None = None
+    uses_labels: bool | None = None
+    bits_per_frame: NonNegativeFloat | None = None
+
+
+class Entry(Budget):
+    name: Text
+    kind: Kind
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=MAX_SEEDS)]
+    metrics: dict[Text, Metric | None]
+    unavailable: dict[Text, Text] = {}
+    departures: list[Text] = []
+    notes: list[Text] = []
+    versions: dict[Text, Text] = {}
+    diagnostics: dict[str, JsonValue] = {}
+
+
+class Conditions(Strict):
+    """What was scored. Figures can be compared only where these agree."""
+
+    track: Text
+    protocol: Text
+    split: Literal["val", "test"]
+    fingerprint: Text
+    episodes: PositiveInt | None = None
+    horizon: PositiveInt | None = None
+    images: dict[Text, NonNegativeInt] | None = None
+    changes: dict[Text, JsonValue] = {}  # settings that differ from the track's protocol
+
+
+class Results(Conditions):
+    schema_version: Literal[1] = 1
+    preset: Text | None
+    world_size: PositiveInt = 1  # processes that shared the training
+    entries: list[Entry]
+
+    def conditions(self) -> Conditions:
+        return Conditions(**{name: getattr(self, name) for name in Conditions.model_fields})
+
+    def entry(self, name: str) -> Entry:
+        return {entry.name: entry for entry in self.entries}[name]
+
+
+def read_results(path: Path) -> Results:
+    return validated(Results, read_json(path, "schema_version", SCHEMA_VERSION), path)

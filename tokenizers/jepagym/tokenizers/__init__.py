@@ -1,0 +1,9 @@
+"""Tokenizers, by name. Each factory takes `spec` and `config`; listing them imports no torch."""
+
+__all__: list[str] = []
+
+TOKENIZERS = {
+    "discrete_jepa": "jepagym.tokenizers.discrete_jepa:DiscreteJEPA",
+    "ijepa": "jepagym.tokenizers.ijepa:IJEPA",
+    "lifs_jepa": "jepagym.tokenizers.lifs_jepa:LIFSJEPA",
+}

@@ -1,0 +1,34 @@
+"""I-JEPA: predict the target encoder's tokens at hidden positions from the visible patches."""
+
+import math
+
+from timm.layers import Mlp
+from torch import Tensor, nn
+
+from jepagym.core.interfaces import Losses, Spec, Tokens
+from jepagym.core.layers import take
+from jepagym.tokenizers.masked_jepa import MaskedJEPA
+from jepagym.tokenizers.objectives import regularised
+from jepagym.tokenizers.predictor import Predictor
+from jepagym.tokenizers.settings import TokenizerConfig
+
+
+class IJEPA(MaskedJEPA):
+    def __init__(self, spec: Spec, config: TokenizerConfig) -> None:
+        super().__init__(spec, config)
+        self.slots, self.dim = math.prod(self.grid), config.encoder.width
+        self.projector = Mlp(self.dim, config.projector) if config.projector else nn.Identity()
+        self.predictor = Predictor(config.predictor, self.dim, self.dim, self.patch_positions(), self.patch_positions())
+
+    def loss(self, frames: Tensor) -> Losses:
+        visible, hidden = self.masks(frames)
+        target = take(self.patch_targets(self.target_encoder(frames)), hidden.flatten(1))
+        context = self.encoder(frames, visible)
+        prediction = self.predictor(self.project(context, visible), visible, hidden)
+        return regularised(self.distance(prediction, target), prediction, self.settings.weights)
+
+    def project(self, context: Tensor, visible: Tensor) -> Tensor:
+        return self.projector(context)
+
+    def encode(self, frames: Tensor) -> Tokens:
+        return Tokens(self.target_encoder(frames))

@@ -1,0 +1,36 @@
+"""LIFS-JEPA (the paper's Algorithm 2): I-JEPA with the LIFS operator before its predictor."""
+
+import math
+
+from torch import Tensor
+
+from jepagym.core.interfaces import Losses, Spec
+from jepagym.tokenizers.ijepa import IJEPA
+from jepagym.tokenizers.lifs import LIFSOperator
+from jepagym.tokenizers.settings import TokenizerConfig
+
+
+class LIFSJEPA(IJEPA):
+    def __init__(self, spec: Spec, config: TokenizerConfig) -> None:
+        super().__init__(spec, config)
+        self.operator = LIFSOperator(config.lifs, self.dim, self.dim, patches=self.slots)
+
+    def loss(self, frames: Tensor) -> Losses:
+        return {**super().loss(frames), **self.operator.penalties()}
+
+    def project(self, context: Tensor, visible: Tensor) -> Tensor:
+        state = self.projector(context)
+        self._latest = state[:16].detach().float(), context[:16].detach().float()
+        # The operator returns unit vectors. Rescaled, they meet the predictor's positions as I-JEPA's tokens do.
+        return math.sqrt(self.dim) * self.operator(state, context, visible)
+
+    def after_step(self, progress: float) -> None:
+        super().after_step(progress)
+        self.operator.after_step()
+
+    def monitor(self) -> dict[str, float]:
+        return self.operator.diagnostics(*self._latest)
+
+    def departures(self) -> list[str]:
+        weight = self.settings.weights.prediction
+        return super().departures() + [f"weights.prediction={weight}"] * (weight != 1)

@@ -1,0 +1,56 @@
+"""What I-JEPA and Discrete-JEPA have in common: a context encoder, its moving average, masks and patch targets."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jepagym.core.config import departures
+from jepagym.core.interfaces import Spec
+from jepagym.tokenizers.masking import make_masks
+from jepagym.tokenizers.objectives import follow, frozen_copy
+from jepagym.tokenizers.settings import TokenizerConfig
+from jepagym.tokenizers.vit import ViT, sincos
+
+
+class MaskedJEPA(nn.Module):
+    def __init__(self, spec: Spec, settings: TokenizerConfig, slots: int = 0, anchor: float = 0.0) -> None:
+        super().__init__()
+        self.settings = settings
+        self.grid = settings.encoder.grid(spec.frame_shape)
+        self.masker = make_masks(settings.masks, self.grid)
+        self.encoder = ViT(settings.encoder, self.grid, slots, anchor)
+        self.target_encoder = frozen_copy(self.encoder)
+        self.distance = F.mse_loss if settings.distance == "l2" else F.smooth_l1_loss
+
+    def before_training(self, frames: Tensor) -> None:
+        self.encoder.fit_whitening(frames)
+        self.target_encoder.fit_whitening(frames)
+
+    def after_step(self, progress: float) -> None:
+        follow(self.target_encoder, self.encoder, self.settings.target_ema, progress)
+
+    def features(self, frames: Tensor) -> Tensor:
+        """One vector an image, for probes: the mean of the target encoder's patch tokens."""
+        return self.target_encoder(frames)[:, self.encoder.slots :].mean(dim=1)
+
+    def departures(self) -> list[str]:
+        encoder = departures(self.settings.encoder, "positions", "whiten", "locality")
+        return encoder + departures(self.settings, "centre_targets") + departures(self.settings.predictor, "attention")
+
+    def masks(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        visible, hidden = self.masker(len(frames))
+        return visible.to(frames.device), hidden.to(frames.device)
+
+    def patch_positions(self) -> Tensor:
+        return sincos(self.grid, self.settings.predictor.width)
+
+    @torch.no_grad()
+    def patch_targets(self, patches: Tensor) -> Tensor:
+        patches = F.layer_norm(patches, patches.shape[-1:])
+        if self.settings.centre_targets == "no":
+            return patches
+        # Uncentred, a small model's targets are almost all position embedding, and can be predicted blind.
+        patches = patches - patches.mean(dim=0)
+        if self.settings.centre_targets == "position_and_image":
+            patches = patches - patches.mean(dim=1, keepdim=True)
+        return patches / (patches.std() + 1e-6)

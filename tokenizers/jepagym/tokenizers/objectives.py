@@ -1,0 +1,45 @@
+"""Loss terms and the moving-average target that several tokenizers share."""
+
+import copy
+from typing import TypeVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from jepagym.core.config import config
+from jepagym.core.interfaces import Losses
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@config
+class LossWeights:
+    prediction: NonNegativeFloat = 1.0
+    variance: NonNegativeFloat = 0.0
+    covariance: NonNegativeFloat = 0.0
+
+
+def regularised(prediction_error: Tensor, predictions: Tensor, weights: LossWeights) -> Losses:
+    """The prediction loss, with VICReg's terms on the predictor's raw output (LIFS-JEPA's equations 8 and 9)."""
+    terms = {"pred": weights.prediction * prediction_error}
+    if weights.variance or weights.covariance:
+        with torch.autocast(predictions.device.type, enabled=False):
+            covariance = predictions.flatten(0, -2).float().T.cov()
+        variance = covariance.diagonal()
+        terms["var"] = weights.variance * F.relu(1 - (variance + 1e-4).sqrt()).mean()
+        terms["cov"] = weights.covariance * (covariance.square().sum() - variance.square().sum()) / len(variance)
+    return terms
+
+
+def frozen_copy(module: M) -> M:
+    return copy.deepcopy(module).requires_grad_(False)
+
+
+def follow(target: nn.Module, online: nn.Module, momentum: tuple[float, float], progress: float) -> None:
+    """Move the target's weights towards the online ones, with a momentum that rises linearly over training."""
+    start, end = momentum
+    targets: list[Tensor] = list(target.parameters())
+    sources: list[Tensor] = list(online.parameters())
+    torch._foreach_lerp_(targets, sources, 1 - (start + (end - start) * progress))

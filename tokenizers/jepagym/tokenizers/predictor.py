@@ -1,0 +1,60 @@
+"""The narrow transformer that predicts targets from context tokens and position queries."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from jepagym.core.config import config
+from jepagym.core.errors import require
+from jepagym.core.layers import CrossBlock, self_attention_blocks
+
+
+@config
+class PredictorConfig:
+    width: PositiveInt = 384
+    depth: PositiveInt = 6
+    heads: PositiveInt = 12
+    attention: Literal["self", "cross"] = "self"
+
+    def __post_init__(self) -> None:
+        require(self.width % self.heads == 0 == self.width % 4, "width must be a multiple of heads and of 4")
+
+
+class Predictor(nn.Module):
+    """`sources` and `queries` are position tables `[places, width]`: fixed tensors or learned parameters."""
+
+    def __init__(self, settings: PredictorConfig, inputs: int, outputs: int, sources: Tensor, queries: Tensor) -> None:
+        super().__init__()
+        self.crossed = settings.attention == "cross"
+        self.sources, self.queries = (nn.Parameter(table, table.requires_grad) for table in (sources, queries))
+        self.mask_token = nn.Parameter(torch.zeros(settings.width))
+        self.embed = nn.Linear(inputs, settings.width)
+        if self.crossed:
+            self.blocks = nn.ModuleList(CrossBlock(settings.width, settings.heads, 2) for _ in range(settings.depth))
+        else:
+            self.blocks = self_attention_blocks(settings.depth, settings.width, settings.heads, 4)
+        self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, outputs))
+
+    def forward(self, context: Tensor, at: Tensor | None, wanted: Tensor, bias: Tensor | None = None) -> Tensor:
+        """From tokens at places `at` `[B, n]` (None for all), those at `wanted` `[B, groups, m]`, as `[B, groups * m]`.
+
+        Each group is predicted without seeing the others' queries. `bias` is `[query places, source places]`.
+        """
+        memory = self.embed(context) + (self.sources if at is None else F.embedding(at, self.sources))
+        queries = self.mask_token + F.embedding(wanted, self.queries)
+        if self.crossed:
+            queries = queries.flatten(1, 2)
+            for block in self.blocks:
+                queries = block(queries, memory, None if bias is None else bias[wanted.flatten(1)][:, None])
+            return self.head(queries)
+
+        _, groups, count = wanted.shape
+        tokens = torch.cat([memory.repeat_interleave(groups, dim=0), queries.flatten(0, 1)], dim=1)
+        if bias is not None:
+            bias = F.pad(bias[wanted.flatten(0, 1)], (0, count, memory.shape[1], 0))[:, None]
+        for block in self.blocks:
+            tokens = block(tokens, attn_mask=bias)
+        return self.head(tokens[:, -count:]).reshape(len(context), groups * count, -1)

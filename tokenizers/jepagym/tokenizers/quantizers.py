@@ -1,0 +1,174 @@
+"""Three ways to turn a vector into an index.
+
+These are ours and not vector-quantize-pytorch's: the codebook is fed by two encoders, restarts on a schedule and is
+refitted after training, and that library has no SoftVQ.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from jepagym.core.config import Share, config
+from jepagym.core.errors import require
+
+
+@config
+class QuantizerConfig:
+    kind: Literal["vq", "soft", "fsq"] = "vq"
+    codes: PositiveInt = 1024
+    commitment: NonNegativeFloat = 0.25  # vq, as are the next four
+    ema: Share = 0.95
+    restart_below: NonNegativeFloat = 0.02  # tokens a step
+    restart_every: PositiveInt = 1
+    restart_until: Share = 1.0
+    temperature: PositiveFloat = 0.07  # soft, as are the next three
+    entropy: NonNegativeFloat = 0.01
+    lr: PositiveFloat | None = None  # a schedule of the codes' own
+    warmup: Share = 0.15
+    refit: bool = False  # choose the codes afresh after training (vq and soft)
+    refit_rounds: NonNegativeInt = 0  # of spherical k-means
+
+    def __post_init__(self) -> None:
+        require(2 <= self.codes <= 65_536, "codes must be from 2 to 65,536")
+        require(self.kind != "fsq" or self.codes.bit_count() == 1, "fsq needs a power of two for codes")
+
+
+@dataclass(frozen=True)
+class Codes:
+    vectors: Tensor  # differentiable with respect to the input
+    indices: Tensor
+    penalty: Tensor
+
+
+class CosineCodebook(nn.Module):
+    """Codes on the unit sphere. Vectors leave it scaled to unit variance."""
+
+    codes: Tensor
+    active: Tensor
+
+    def __init__(self, settings: QuantizerConfig, dim: int) -> None:
+        super().__init__()
+        self.settings, self.scale = settings, math.sqrt(dim)
+        self.codes = nn.Parameter(F.normalize(torch.randn(settings.codes, dim)), requires_grad=settings.kind == "soft")
+        self.register_buffer("active", torch.ones(settings.codes, dtype=torch.bool))
+
+    def similarity(self, tokens: Tensor) -> Tensor:
+        return F.normalize(tokens, dim=-1) @ F.normalize(self.codes).T
+
+    def nearest(self, tokens: Tensor) -> Tensor:
+        return self.similarity(tokens).masked_fill_(~self.active, -2).max(dim=-1).indices
+
+    def lookup(self, indices: Tensor) -> Tensor:
+        return F.embedding(indices, self.scale * F.normalize(self.codes))
+
+    def update(self, tokens: Tensor, progress: float) -> None:
+        """Codes that learn by gradient need no update."""
+
+    def refit(self, tokens: Tensor) -> None:
+        """Farthest-point selection, which gives rare tokens a code of their own, then spherical k-means."""
+        points = F.normalize(tokens.flatten(0, -2))
+        chosen, closeness = [0], points @ points[0]
+        # Stop when every point has its code: a duplicate would make the index depend on rounding.
+        while len(chosen) < len(self.codes) and closeness.min() < 1 - 1e-4:
+            chosen.append(int(closeness.argmin()))
+            closeness = torch.maximum(closeness, points @ points[chosen[-1]])
+        codes = points[chosen]
+        for _ in range(self.settings.refit_rounds):
+            codes = F.normalize((1e-3 * codes).index_add(0, (points @ codes.T).max(dim=1).indices, points))
+        self.codes[: len(codes)] = codes
+        self.active.copy_(torch.arange(len(self.codes)) < len(codes))
+
+
+class VQ(CosineCodebook):
+    """The nearest code, with a straight-through gradient. Codes are moving averages, and dead ones restart."""
+
+    usage: Tensor
+    totals: Tensor
+    updates: Tensor
+
+    def __init__(self, settings: QuantizerConfig, dim: int) -> None:
+        super().__init__(settings, dim)
+        self.register_buffer("usage", torch.zeros(settings.codes))
+        self.register_buffer("totals", 1e-3 * self.codes.clone())
+        self.register_buffer("updates", torch.tensor(0))
+
+    def forward(self, tokens: Tensor) -> Codes:
+        indices = self.nearest(tokens.detach())
+        unit, codes = F.normalize(tokens, dim=-1), self.codes[indices]
+        vectors = self.scale * (unit + (codes - unit).detach())
+        return Codes(vectors, indices, self.settings.commitment * F.mse_loss(unit, codes))
+
+    def update(self, tokens: Tensor, progress: float) -> None:
+        settings, points = self.settings, F.normalize(tokens.flatten(0, -2))
+        indices = self.nearest(points)
+        self.usage.lerp_(indices.bincount(minlength=len(self.codes)).float(), 1 - settings.ema)
+        self.totals.lerp_(torch.zeros_like(self.totals).index_add_(0, indices, points), 1 - settings.ema)
+        if self.updates % settings.restart_every == 0 and progress <= settings.restart_until:
+            dead = self.usage < settings.restart_below
+            self.totals[dead] = points[torch.randint(len(points), (int(dead.sum()),))]
+            self.usage[dead] = 1.0
+        self.updates += 1
+        self.codes.copy_(F.normalize(self.totals, eps=1e-30))
+
+
+class SoftVQ(CosineCodebook):
+    """A softmax-weighted mix of learned codes while training. The index is the likeliest code."""
+
+    def forward(self, tokens: Tensor) -> Codes:
+        weights = (self.similarity(tokens) / self.settings.temperature).softmax(dim=-1)
+        # Each token should be sure of its code, and the batch should use them all.
+        penalty = _entropy(weights).mean() - _entropy(weights.flatten(0, -2).mean(dim=0))
+        vectors = self.scale * weights @ F.normalize(self.codes)
+        return Codes(vectors, weights.max(dim=-1).indices, self.settings.entropy * penalty)
+
+
+class FSQ(nn.Module):
+    """Finite scalar quantization: a few channels, each rounded to four levels (the last to two, if need be)."""
+
+    levels: Tensor
+    place_values: Tensor
+
+    def __init__(self, settings: QuantizerConfig, dim: int) -> None:
+        super().__init__()
+        fours, twos = divmod(settings.codes.bit_length() - 1, 2)
+        self.register_buffer("levels", torch.tensor([4] * fours + [2] * twos), persistent=False)
+        self.register_buffer("place_values", 4 ** torch.arange(fours + twos), persistent=False)
+        self.down, self.up = nn.Linear(dim, fours + twos), nn.Linear(fours + twos, dim)
+
+    def forward(self, tokens: Tensor) -> Codes:
+        smooth = self._smooth_digits(tokens)
+        digits = smooth + (smooth.round() - smooth).detach()
+        return Codes(self._vectors(digits), self.nearest(tokens), tokens.new_zeros(()))
+
+    def nearest(self, tokens: Tensor) -> Tensor:
+        return (self._smooth_digits(tokens).round().long() * self.place_values).sum(dim=-1)
+
+    def lookup(self, indices: Tensor) -> Tensor:
+        return self._vectors(indices[..., None] // self.place_values % self.levels)
+
+    def update(self, tokens: Tensor, progress: float) -> None:
+        """The lattice is fixed."""
+
+    def refit(self, tokens: Tensor) -> None:
+        """The lattice is fixed."""
+
+    def _smooth_digits(self, tokens: Tensor) -> Tensor:
+        return (self.down(tokens).tanh() + 1) / 2 * (self.levels - 1)
+
+    def _vectors(self, digits: Tensor) -> Tensor:
+        return self.up(2 * digits / (self.levels - 1) - 1)
+
+
+def make_quantizer(settings: QuantizerConfig, dim: int) -> VQ | SoftVQ | FSQ:
+    if settings.kind == "fsq":
+        return FSQ(settings, dim)
+    return VQ(settings, dim) if settings.kind == "vq" else SoftVQ(settings, dim)
+
+
+def _entropy(weights: Tensor) -> Tensor:
+    return -(weights * (weights + 1e-9).log()).sum(dim=-1)

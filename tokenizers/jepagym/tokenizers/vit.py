@@ -1,0 +1,114 @@
+"""The vision transformer that encodes visible patches, with optional semantic tokens."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from timm.layers import build_sincos2d_pos_embed
+from torch import Tensor, nn
+
+from jepagym.core.config import config
+from jepagym.core.errors import require
+from jepagym.core.layers import learned_table, patchify, self_attention_blocks, take
+
+Grid = tuple[int, int]
+
+
+@config
+class EncoderConfig:
+    patch: PositiveInt = 8
+    width: PositiveInt = 768
+    depth: PositiveInt = 12
+    heads: PositiveInt = 12
+    mlp_ratio: PositiveFloat = 4.0
+    positions: Literal["sincos", "learned"] = "sincos"
+    position_std: PositiveFloat = 0.02  # of learned positions
+    whiten: bool = False  # ZCA on the RGB channels
+    locality: NonNegativeFloat = 0.0  # attention bias of a patch, for each cell of distance
+
+    def __post_init__(self) -> None:
+        require(self.width % self.heads == 0 == self.width % 4, "width must be a multiple of heads and of 4")
+
+    def grid(self, frame_shape: tuple[int, int, int]) -> Grid:
+        height, width, _ = frame_shape
+        require(
+            height % self.patch == 0 == width % self.patch,
+            f"Frames of {height}x{width} don't divide into patches of {self.patch}. Set tokenizer.encoder.patch.",
+        )
+        return height // self.patch, width // self.patch
+
+
+class ViT(nn.Module):
+    positions: Tensor
+    bias: Tensor | None
+    colour_mean: Tensor
+    colour_whitening: Tensor
+
+    def __init__(self, settings: EncoderConfig, grid: Grid, slots: int = 0, anchor: float = 0.0) -> None:
+        super().__init__()
+        self.settings, self.grid, self.slots = settings, grid, slots
+        self.embed = nn.Linear(3 * settings.patch**2, settings.width)
+        self.semantic = learned_table(slots, settings.width, std=0.02)
+        if settings.positions == "learned":
+            self.positions = learned_table(math.prod(grid), settings.width, std=settings.position_std)
+        else:
+            self.register_buffer("positions", sincos(grid, settings.width), persistent=False)
+        self.blocks = self_attention_blocks(settings.depth, settings.width, settings.heads, settings.mlp_ratio)
+        self.norm = nn.LayerNorm(settings.width)
+        self.register_buffer("bias", _distance_bias(grid, slots, anchor, settings.locality), persistent=False)
+        self.register_buffer("colour_mean", torch.zeros(3))
+        self.register_buffer("colour_whitening", torch.eye(3))
+
+    def fit_whitening(self, frames: Tensor) -> None:
+        """Equalise the colour directions. Brightness otherwise dwarfs hue, and the codes drop the colour."""
+        if self.settings.whiten:
+            pixels = frames.transpose(0, 1).flatten(1)
+            variances, axes = torch.linalg.eigh(pixels.cov())
+            gains = (variances[-1] / variances.clamp(min=1e-3 * variances[-1])).sqrt()
+            self.colour_mean.copy_(pixels.mean(dim=1))
+            self.colour_whitening.copy_(axes * gains @ axes.T)
+
+    def forward(self, frames: Tensor, visible: Tensor | None = None) -> Tensor:
+        """The semantic tokens, then the (visible) patches: `[B, slots + patches, width]`."""
+        if self.settings.whiten:
+            frames = (self.colour_whitening @ (frames.flatten(2) - self.colour_mean[:, None])).view(frames.shape)
+        patches, positions, bias = patchify(frames, self.settings.patch), self.positions, self.bias
+        if visible is not None:
+            patches, positions = take(patches, visible), take(positions.expand(len(frames), -1, -1), visible)
+            if bias is not None:
+                slots = torch.arange(self.slots, device=visible.device).expand(len(frames), -1)
+                kept = torch.cat([slots, self.slots + visible], dim=1)
+                bias = bias[kept[:, None, :, None], kept[:, None, None, :]]  # [B, 1, tokens, tokens]
+        tokens = torch.cat([self.semantic.expand(len(frames), -1, -1), self.embed(patches) + positions], dim=1)
+        for block in self.blocks:
+            tokens = block(tokens, attn_mask=bias)
+        return self.norm(tokens)
+
+
+def sincos(grid: Grid, width: int) -> Tensor:
+    return build_sincos2d_pos_embed(list(grid), width)
+
+
+def cell_centres(grid: Grid) -> Tensor:
+    return torch.cartesian_prod(torch.arange(grid[0]) + 0.5, torch.arange(grid[1]) + 0.5)
+
+
+def anchors(grid: Grid, slots: int) -> Tensor:
+    """Where semantic tokens sit, in cells: one a cell, or else on a square lattice over the frame."""
+    if slots == math.prod(grid):
+        return cell_centres(grid)
+    side = math.isqrt(slots)
+    require(side**2 == slots, f"Anchored tokens must be one a patch or a square number, not {slots}. Set the slots.")
+    return cell_centres((side, side)) * torch.tensor(grid) / side
+
+
+def _distance_bias(grid: Grid, slots: int, anchor: float, locality: float) -> Tensor | None:
+    if not anchor and not locality:
+        return None
+    places = torch.cat([anchors(grid, slots) if anchor else torch.zeros(slots, 2), cell_centres(grid)])
+    strength = torch.tensor([anchor] * slots + [locality] * math.prod(grid))
+    bias = -strength[:, None] * torch.cdist(places, places)
+    if not anchor:
+        bias[:, :slots] = 0  # free semantic tokens are near everything
+    return bias

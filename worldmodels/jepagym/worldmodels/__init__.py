@@ -1,0 +1,11 @@
+"""World models, by name, and the decoders that turn their tokens into frames or factors."""
+
+__all__: list[str] = []
+
+WORLD_MODELS = {
+    "i2i": "jepagym.worldmodels.i2i:I2I",
+    "r2i": "jepagym.worldmodels.r2i:R2I",
+    "r2r_concat": "jepagym.worldmodels.r2r:R2RConcat",
+    "r2r_avgpool": "jepagym.worldmodels.r2r:R2RAvgPool",
+}
+ALIASES = {"r2r": "r2r_concat"}

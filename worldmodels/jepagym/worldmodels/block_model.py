@@ -1,0 +1,84 @@
+"""What our world models share: they read a context of tokens and predict the next block."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from jepagym.core.config import departures
+from jepagym.core.interfaces import Form, Losses, Spec, Tokens
+from jepagym.core.layers import Standardise
+from jepagym.worldmodels.backbone import FrameBackbone, SlotBackbone, TwoPathBackbone
+from jepagym.worldmodels.codebook import SeenCodes
+from jepagym.worldmodels.corruption import corrupt, strengths
+from jepagym.worldmodels.embedding import slots_of
+from jepagym.worldmodels.settings import WorldModelConfig
+
+
+class BlockModel(nn.Module):
+    reads: ClassVar[Form]
+    predicts: ClassVar[Form]
+
+    def __init__(self, spec: Spec, config: WorldModelConfig) -> None:
+        super().__init__()
+        self.settings, self.spec = config, spec
+        self.standardise = Standardise(slots_of(self.reads, spec), spec.dim)
+        self.codes = SeenCodes(spec.vocabulary, spec.dim) if spec.vocabulary else None
+        self.backbone = self.make_backbone((spec.vocabulary or 0) if self.predicts == "indices" else spec.dim)
+
+    def make_backbone(self, outputs: int) -> nn.Module:
+        arguments = (self.settings, self.spec, self.reads, outputs)
+        if self.settings.layout == "two_path":
+            return TwoPathBackbone(*arguments, self.codes, tied=self.predicts == "indices")
+        return SlotBackbone(*arguments) if self.settings.layout == "slot" else FrameBackbone(*arguments)
+
+    def errors(self, outputs: Tensor, future: Tensor) -> Tensor:
+        """The loss of each token, `[B, block, slots]`. Vectors arrive standardised."""
+        raise NotImplementedError
+
+    def choose(self, outputs: Tensor) -> Tensor:
+        """The greedy prediction."""
+        raise NotImplementedError
+
+    def predict(self, context: Tokens) -> Tensor:
+        return self.choose(self.backbone(self.standardised(context, self.reads)))
+
+    def loss(self, clip: Tokens) -> Losses:
+        settings, shown = self.settings, self.spec.context
+        strength = strengths(len(clip.vectors), settings, clip.vectors.device)
+        inputs = self.standardised(corrupt(clip[:, :shown], strength, settings, self.codes), self.reads)
+        if self.reads != "indices" and settings.input_noise:
+            inputs = inputs + settings.input_noise * strength[..., None] * torch.randn_like(inputs)
+        whole = self.standardised(clip, self.predicts)
+
+        if settings.loss_slots is None:
+            outputs = self.backbone(inputs)
+        else:
+            slots = torch.rand(whole.shape[0], whole.shape[2]).argsort(dim=1)[:, : settings.loss_slots]
+            outputs = self.backbone(inputs, slots)
+            whole = whole.transpose(1, 2)[torch.arange(len(whole))[:, None], slots].transpose(1, 2)
+        errors = self.errors(outputs, whole[:, shown:])
+        if settings.steady_weight != 1:
+            errors = errors * torch.where(_changes(whole), 1.0, settings.steady_weight)
+        return {"prediction": errors.mean()}
+
+    def standardised(self, tokens: Tokens, form: Form) -> Tensor:
+        return tokens.as_form(form) if form == "indices" else self.standardise(tokens.as_form(form))
+
+    def before_training(self, clips: Tokens) -> None:
+        if self.settings.standardise and self.reads != "indices":
+            self.standardise.fit(clips.as_form(self.reads))
+        if self.codes is not None:
+            self.codes.fit(clips)
+
+    def departures(self) -> list[str]:
+        names = ["layout", "position_std", "replace", "swap", "vary_corruption", "loss_slots", "steady_weight"]
+        names += ["standardise", "input_noise"] * (self.reads != "indices") + ["requantize"] * (self.codes is not None)
+        return departures(self.settings, *names)
+
+
+def _changes(clip: Tensor) -> Tensor:
+    """Which slots change within their clip, `[B, 1, slots]`. A standardised vector must move by a tenth."""
+    if not clip.is_floating_point():
+        return (clip != clip[:, :1]).any(dim=1, keepdim=True)
+    return clip.var(dim=1, keepdim=True).mean(dim=-1) > 0.1**2

@@ -1,0 +1,41 @@
+"""Damage to a training context, which teaches a world model to recover from its own mistakes."""
+
+import torch
+from torch import Tensor
+
+from jepagym.core.interfaces import Tokens
+from jepagym.worldmodels.codebook import SeenCodes
+from jepagym.worldmodels.settings import WorldModelConfig
+
+
+def strengths(batch: int, settings: WorldModelConfig, device: torch.device) -> Tensor:
+    """How hard each clip is corrupted, `[B, 1, 1]`."""
+    if not settings.vary_corruption:
+        return torch.ones(batch, 1, 1, device=device)
+    return 2 * torch.rand(batch, 1, 1, device=device) * (torch.rand(batch, 1, 1, device=device) < 0.75)
+
+
+def corrupt(context: Tokens, strength: Tensor, settings: WorldModelConfig, codes: SeenCodes | None) -> Tokens:
+    batch, time, slots, _ = context.vectors.shape
+    device = strength.device
+
+    def chance(share: Tensor | float) -> Tensor:
+        return torch.rand(batch, time, slots, device=device) < share
+
+    if settings.requantize and codes is not None:
+        vectors, indices = context.vectors.clone(), context.as_form("indices").clone()
+        chosen = chance(0.5 * (strength > 0))
+        noise = settings.requantize * strength[..., None] * torch.randn_like(vectors)
+        indices[chosen] = codes.nearest((vectors + noise)[chosen])
+        vectors[chosen] = codes.vectors[indices[chosen]]
+        context = Tokens(vectors, indices)
+    if settings.swap or settings.replace:
+        replaced, swapped = chance(settings.replace * strength), chance(settings.swap * strength)
+        clips = torch.randint(batch, replaced.shape, device=device)
+        times = torch.randint(time, replaced.shape, device=device)
+        context = context[
+            clips.where(replaced, torch.arange(batch, device=device)[:, None, None]),
+            times.where(replaced | swapped, torch.arange(time, device=device)[:, None]),
+            torch.arange(slots, device=device),
+        ]
+    return context

@@ -1,0 +1,113 @@
+"""The paper's decoder for Blinking-Ball: patches of the empty scene attend to the tokens, and classify each pixel."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from jepagym.core.config import config, departures
+from jepagym.core.errors import require
+from jepagym.core.interfaces import Form, Losses, Spec
+from jepagym.core.layers import CrossBlock, Standardise, learned_table, patchify
+from jepagym.core.training import TrainConfig
+from jepagym.worldmodels.embedding import SlotIndexEmbedding, slots_of, vector_embedding
+
+
+@config
+class DecoderConfig:
+    patch: PositiveInt = 8
+    width: PositiveInt = 64
+    depth: PositiveInt = 3
+    heads: PositiveInt = 4
+    mlp_ratio: PositiveFloat = 4.0
+    position_std: PositiveFloat = 0.02
+    query_norm: bool = False  # a LayerNorm on the queries before their positions are added
+    embed_indices: bool = False  # discrete tokens enter as indices, not as code vectors
+    standardise: bool = False  # vectors, for each slot and dimension
+    input_noise: NonNegativeFloat = 0.0  # std, on vectors in training
+    locality: NonNegativeFloat = 0.0  # attention bias towards near tokens, where tokens lie on a square grid
+    train: TrainConfig = TrainConfig()
+
+    def __post_init__(self) -> None:
+        require(self.width % self.heads == 0, "width must be a multiple of heads")
+
+
+class PixelDecoder(nn.Module):
+    bias: Tensor | None
+
+    def __init__(self, spec: Spec, settings: DecoderConfig, form: Form, classes: int) -> None:
+        super().__init__()
+        (height, width, _), patch, slots = spec.frame_shape, settings.patch, slots_of(form, spec)
+        require(
+            height % patch == 0 == width % patch,
+            f"Frames of {height}x{width} don't divide into patches of {patch}. Set decoder.patch.",
+        )
+        self.settings, self.form, self.classes = settings, form, classes
+        self.grid = (height // patch, width // patch)
+        self.standardise = Standardise(slots, spec.dim)
+        if form == "indices":
+            self.embed: nn.Module = SlotIndexEmbedding(spec, settings.width)
+        else:
+            self.embed = vector_embedding(spec.dim, settings.width, norm=False)
+        self.slot_positions = learned_table(slots, settings.width, std=settings.position_std)
+        self.query = vector_embedding(3 * patch**2, settings.width, settings.query_norm)
+        self.positions = learned_table(self.grid[0] * self.grid[1], settings.width, std=settings.position_std)
+        self.blocks = nn.ModuleList(
+            CrossBlock(settings.width, settings.heads, settings.mlp_ratio) for _ in range(settings.depth)
+        )
+        self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, classes * patch**2))
+        self.register_buffer("bias", _locality_bias(self.grid, slots, settings.locality), persistent=False)
+
+    def forward(self, tokens: Tensor, backdrops: Tensor) -> Tensor:
+        """Logits `[B, patches, classes, pixels]`. One backdrop `[1, 3, H, W]` may serve the whole batch."""
+        if self.form != "indices":
+            tokens = self.standardise(tokens)
+            if self.training and self.settings.input_noise:
+                tokens = tokens + self.settings.input_noise * torch.randn_like(tokens)
+        memory = self.embed(tokens) + self.slot_positions
+        queries = (self.query(patchify(backdrops, self.settings.patch)) + self.positions).expand(len(tokens), -1, -1)
+        for block in self.blocks:
+            queries = block(queries, memory, self.bias)
+        return self.head(queries).unflatten(-1, (self.classes, -1))
+
+    def loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Losses:
+        tokens, backdrops, classes = batch
+        targets = patchify(classes[:, None], self.settings.patch)
+        return {"pixels": F.cross_entropy(self(tokens, backdrops).flatten(0, 1), targets.flatten(0, 1).long())}
+
+    def before_training(self, batch: tuple[Tensor, Tensor, Tensor]) -> None:
+        if self.form != "indices" and self.settings.standardise:
+            self.standardise.fit(batch[0])
+
+    def classify(self, tokens: Tensor, backdrop: Tensor) -> Tensor:
+        """Each pixel's class, uint8 `[B, H, W]`."""
+        # Small parts keep the logits in the processor's cache.
+        winners = torch.cat([likeliest(self(part, backdrop)) for part in tokens.split(64)])
+        (rows, columns), patch = self.grid, self.settings.patch
+        return winners.view(-1, rows, columns, patch, patch).transpose(2, 3).reshape(-1, rows * patch, columns * patch)
+
+    def departures(self) -> list[str]:
+        own = ("embed_indices",) if self.form == "indices" else ("standardise", "input_noise")
+        return departures(self.settings, "position_std", "query_norm", "locality", *own)
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    """`argmax(dim=-2)` as uint8. On a CPU torch's is over ten times slower than these vectorised passes."""
+    if logits.is_cuda:
+        return logits.argmax(dim=-2).byte()
+    last = logits.shape[-2] - 1
+    is_best = logits.numpy() == logits.amax(dim=-2, keepdim=True).numpy()
+    countdown = np.arange(last, -1, -1, dtype=np.uint8)[:, None]  # so that ties go to the lowest class
+    return last - torch.from_numpy(is_best.view(np.uint8) * countdown).amax(dim=-2)
+
+
+def _locality_bias(grid: tuple[int, int], slots: int, strength: float) -> Tensor | None:
+    side = round(slots**0.5)
+    if not strength or side**2 != slots:
+        return None
+
+    def centres(rows: int, columns: int) -> Tensor:
+        return torch.cartesian_prod((torch.arange(rows) + 0.5) / rows, (torch.arange(columns) + 0.5) / columns)
+
+    return -strength * side * torch.cdist(centres(*grid), centres(side, side))

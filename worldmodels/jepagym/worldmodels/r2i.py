@@ -1,0 +1,7 @@
+"""Representation to index: I2I's output from quantized vectors. The rollout feeds it back through the codebook."""
+
+from jepagym.worldmodels.i2i import I2I
+
+
+class R2I(I2I):
+    reads = "vectors"

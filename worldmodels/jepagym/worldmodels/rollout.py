@@ -1,0 +1,65 @@
+"""Feeding a world model its own output."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from jepagym.core.interfaces import Tokens, WorldModel
+
+Lookup = Callable[[Tensor], Tensor]
+
+MOST_REMEMBERED_BLOCKS = 2000  # bounds the memory of a rollout that never repeats
+
+
+def rollout(model: WorldModel, context: Tokens, lookup: Lookup | None) -> Iterator[Tensor]:
+    """Yield block after block, without end, in the form of `model.predicts`. `lookup` gives an index's vector."""
+    state, length = context.as_form(model.predicts), context.vectors.shape[1]
+    while True:
+        block = model.predict(context)
+        yield block
+        state = torch.cat([state, block], dim=1)[:, -length:]
+        context = as_tokens(state, lookup)
+
+
+def as_tokens(values: Tensor, lookup: Lookup | None) -> Tokens:
+    if values.is_floating_point():
+        return Tokens(values)
+    assert lookup is not None
+    return Tokens(lookup(values), values)
+
+
+class LoopingRollout:
+    """A greedy rollout over indices, which stops running the model once every episode's state has recurred.
+
+    Such a rollout is a map on a finite set, so from a repeated state on, its whole future is known. The model must be
+    a function of its context alone.
+    """
+
+    def __init__(self, model: WorldModel, context: Tokens, lookup: Lookup | None) -> None:
+        self._blocks = rollout(model, context, lookup)
+        self._state = context.as_form("indices")
+        self._first_seen = [{state.tobytes(): 0} for state in self._state.cpu().numpy()]
+        self._history: list[Tensor] = []
+        self.starts = torch.zeros(len(self._state), dtype=torch.long)  # the block at which each loop begins
+        self.lengths = torch.zeros(len(self._state), dtype=torch.long)  # in blocks; 0 while no state has recurred
+
+    def __iter__(self) -> Iterator[Tensor]:
+        while not self.lengths.all():
+            if len(self._history) == MOST_REMEMBERED_BLOCKS:
+                yield from self._blocks
+            yield self._advance()
+        history, episodes = torch.stack(self._history), torch.arange(len(self._state))
+        for block in itertools.count(len(history)):
+            yield history[self.starts + (block - self.starts) % self.lengths, episodes]
+
+    def _advance(self) -> Tensor:
+        block = next(self._blocks)
+        self._history.append(block)
+        self._state = torch.cat([self._state, block], dim=1)[:, block.shape[1] :]
+        states, now = self._state.cpu().numpy(), len(self._history)
+        for episode in (self.lengths == 0).nonzero().flatten().tolist():
+            first = self._first_seen[episode].setdefault(states[episode].tobytes(), now)
+            self.starts[episode], self.lengths[episode] = first, now - first
+        return block

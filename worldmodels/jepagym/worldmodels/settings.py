@@ -1,0 +1,32 @@
+"""One config for all world models, so that they get the same backbone and budget. Defaults are the paper's."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from jepagym.core.config import Share, config
+from jepagym.core.errors import require
+from jepagym.core.training import TrainConfig
+
+
+@config
+class WorldModelConfig:
+    layout: Literal["slot", "frame", "two_path"] = "slot"  # one token a slot, one a frame, or a path for each
+    width: PositiveInt = 768
+    depth: PositiveInt = 2
+    heads: PositiveInt = 4
+    mlp_ratio: PositiveFloat = 4.0
+    position_std: PositiveFloat = 0.02
+    standardise: bool = False  # vectors, for each slot and dimension, with a LayerNorm after their projection
+    input_noise: NonNegativeFloat = 0.0  # std, on input vectors in training
+    replace: Share = 0.0  # of input tokens, by another frame's, in training
+    swap: Share = 0.0  # of input tokens, by their own slot's at another time, in training
+    requantize: NonNegativeFloat = 0.0  # std of noise under which half the input indices are chosen again
+    vary_corruption: bool = False  # scale those four by 0 to 2 for each clip, and leave one clip in four clean
+    loss_slots: PositiveInt | None = None  # two_path: train on this many random slots of each clip
+    steady_weight: PositiveFloat = 1.0  # of the loss on a slot that doesn't change within its clip
+    train: TrainConfig = TrainConfig()
+
+    def __post_init__(self) -> None:
+        require(self.width % self.heads == 0, "width must be a multiple of heads")
+        require(self.loss_slots is None or self.layout == "two_path", "loss_slots needs layout=two_path")
