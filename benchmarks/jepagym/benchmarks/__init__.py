@@ -1,0 +1,37 @@
+"""jepagym's commands as Python functions. Each is imported on first use, so that `jepagym --help` needs no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jepagym.benchmarks.commands.available import available
+    from jepagym.benchmarks.commands.compare import compare
+    from jepagym.benchmarks.commands.export import export
+    from jepagym.benchmarks.commands.leaderboard import leaderboard
+    from jepagym.benchmarks.commands.run import run
+    from jepagym.benchmarks.commands.score import score
+    from jepagym.benchmarks.commands.submit import submit
+    from jepagym.benchmarks.commands.verify import verify
+    from jepagym.benchmarks.tracks.sequences.saved import load_run
+    from jepagym.benchmarks.tracks.sequences.windows import WindowDataset
+
+__all__ = [
+    "WindowDataset",
+    "available",
+    "compare",
+    "export",
+    "leaderboard",
+    "load_run",
+    "run",
+    "score",
+    "submit",
+    "verify",
+]
+
+_HOMES = {"load_run": "tracks.sequences.saved", "WindowDataset": "tracks.sequences.windows"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, f'commands.{name}')}"), name)

@@ -1,5 +1,6 @@
 """What `run` was asked to do."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -49,3 +50,7 @@ class Request:
             given = getattr(self, option.name) not in (None, (), [])
             flag = "--" + option.name.replace("_", "-")
             require(not (given and option.name in names), f"{flag} doesn't apply to the track {track}. Leave it out.")
+
+
+def optional_path(path: str | os.PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,24 @@ from jepagym.core.console import note
 from jepagym.core.errors import InputError, require
 from jepagym.leaderboards.schema import Results, read_results
 from jepagym.leaderboards.strict_json import read_json
+from jepagym.leaderboards.tables import Table
 
 FORMAT_VERSION = 1
 CONFIG, RESULTS, READOUTS, CURVES, REPORT = "config.json", "results.json", "readouts.npz", "curves.csv", "report.html"
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever the path of a run's folder is wanted."""
+
+    folder: Path
+    results: Results
+    tables: Sequence[Table] = field(default=(), repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
 
 def short_key(description: Any) -> str:
@@ -64,9 +81,21 @@ def read_config(folder: Path) -> dict[str, Any]:
     return read_json(folder / CONFIG, "format_version", FORMAT_VERSION)
 
 
-def open_run(folder: Path) -> Results:
+def open_run(path: AnyPath) -> Run:
+    folder = Path(path)
     require((folder / RESULTS).is_file(), f"{folder} has no {RESULTS}. Name the folder of a run that has finished.")
-    return read_results(folder / RESULTS)
+    return Run(folder, read_results(folder / RESULTS))
+
+
+def require_same_conditions(runs: Sequence[Run]) -> None:
+    first, *others = runs
+    for other in others:
+        for key, value in first.results.conditions():
+            require(
+                getattr(other.results, key) == value,
+                f"{first.folder} and {other.folder} were not scored on the same test: {key} is {value!r} and "
+                f"{getattr(other.results, key)!r}. Score them with the same flags.",
+            )
 
 
 @contextmanager

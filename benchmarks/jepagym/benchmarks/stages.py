@@ -101,7 +101,12 @@ class Stages:
         settings: TrainConfig = stage.settings.train
         seed = derive_seed(stage.seed, stage.role)
         history = fit(stage.model, batches, settings, folder, seed=seed, device=self.device, label=label, sample=sample)
-        return {"steps": history.step, "seconds": history.seconds, "hardware": hardware(self.device), "log": history.rows}
+        return {
+            "steps": history.step,
+            "seconds": history.seconds,
+            "hardware": hardware(self.device),
+            "log": history.rows,
+        }
 
 
 def budget(stages_by_seed: list[list[Stage]]) -> dict[str, Any]:

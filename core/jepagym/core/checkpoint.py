@@ -64,4 +64,6 @@ def restore(model: nn.Module, tensors: Mapping[str, Tensor], source: Path | str)
         model.load_state_dict(tensors)
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:600]
-        raise InputError(f"The weights in {source} don't fit the model. {cause} Use the model that made them.") from None
+        raise InputError(
+            f"The weights in {source} don't fit the model. {cause} Use the model that made them."
+        ) from None

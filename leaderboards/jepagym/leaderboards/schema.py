@@ -58,11 +58,11 @@ class Conditions(Strict):
     track: Text
     protocol: Text
     split: Literal["val", "test"]
-    fingerprint: Text
     episodes: PositiveInt | None = None
     horizon: PositiveInt | None = None
     images: dict[Text, NonNegativeInt] | None = None
     changes: dict[Text, JsonValue] = {}  # settings that differ from the track's protocol
+    fingerprint: Text
 
 
 class Results(Conditions):

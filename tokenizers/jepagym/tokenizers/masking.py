@@ -68,7 +68,9 @@ class BlockMasks:
     def _blocks(self, shapes: list[Shape], count: int) -> Tensor:
         height, width = shapes[int(torch.randint(len(shapes), ()))]
         rows, columns = self.grid
-        corners = torch.randint(rows - height + 1, (count, 1)) * columns + torch.randint(columns - width + 1, (count, 1))
+        corners = torch.randint(rows - height + 1, (count, 1)) * columns + torch.randint(
+            columns - width + 1, (count, 1)
+        )
         return corners + (torch.arange(height)[:, None] * columns + torch.arange(width)).flatten()
 
 

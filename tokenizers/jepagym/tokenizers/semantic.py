@@ -11,7 +11,9 @@ class SemanticHead(nn.Module):
         super().__init__()
         self.linear = nn.Linear(width, settings.dim)
         # A slot's output is mostly its own learned token. Batch norm leaves what depends on the image.
-        self.norm = nn.BatchNorm1d(settings.slots * settings.dim, eps=1e-8, affine=False) if settings.batch_norm else None
+        self.norm = (
+            nn.BatchNorm1d(settings.slots * settings.dim, eps=1e-8, affine=False) if settings.batch_norm else None
+        )
 
     def forward(self, semantic: Tensor) -> Tensor:
         with torch.autocast(semantic.device.type, enabled=False):  # bfloat16 would round away what batch norm keeps

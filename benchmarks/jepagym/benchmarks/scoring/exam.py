@@ -59,6 +59,11 @@ class Exam:
         return self.world.fingerprint(self.episodes)
 
     @cached_property
+    def event_columns(self) -> int:
+        world = self.world
+        return world.events(self.episodes[:1], span(1, 0, 1)).shape[-1] if isinstance(world, FactorWorld) else 0
+
+    @cached_property
     def steps(self) -> list[int]:
         """The steps at which the reported windows end. Step 1 is the first frame after the context."""
         return [step for step in REPORTED_STEPS if step < self.horizon] + [self.horizon]

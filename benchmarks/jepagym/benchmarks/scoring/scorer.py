@@ -13,7 +13,7 @@ from jepagym.benchmarks.scoring.perceptual import Lpips
 from jepagym.core.console import progress
 from jepagym.core.errors import require_whole
 from jepagym.core.interfaces import Forecaster
-from jepagym.envs.world import FactorWorld, Frames, Ints, PaletteWorld, span
+from jepagym.envs.world import FactorWorld, Frames, PaletteWorld
 
 Source = Callable[[range, Frames], Any]
 """From episode numbers and their context, a prediction. A Forecaster is never shown the numbers."""
@@ -131,7 +131,7 @@ class _Tally:
         self.totals: dict[str, Floats] = {}
         self.samples: list[Frames] = []
         self.diverged: dict[int, int] = {}
-        self.readouts = np.empty((exam.count, exam.horizon, _event_columns(exam)), np.int16)
+        self.readouts = np.empty((exam.count, exam.horizon, exam.event_columns), np.int16)
 
     def add(self, sheet: _Sheet) -> None:
         rows = np.concatenate(sheet.rows)
@@ -154,8 +154,3 @@ class _Tally:
         scores.curves |= {name: total / self.exam.count for name, total in self.totals.items()}
         scores.samples, scores.diverged = np.stack(self.samples), self.diverged
         return scores
-
-
-def _event_columns(exam: Exam) -> int:
-    first: Ints = exam.episodes[:1]
-    return exam.world.events(first, span(1, 0, 1)).shape[-1] if isinstance(exam.world, FactorWorld) else 0

@@ -1,4 +1,4 @@
-"""The tracks, by name. Each is an object with a method `run(request)`; listing them imports no torch."""
+"""The tracks, by name. Listing them imports nothing heavy."""
 
 TRACKS = {
     "blinking_ball": "jepagym.benchmarks.tracks.sequences.catalogue:BLINKING_BALL",

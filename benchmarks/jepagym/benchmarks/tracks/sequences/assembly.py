@@ -36,9 +36,14 @@ class Assembly:
 
 @torch.no_grad()
 def assemble(
-    world: World, spec: Spec, tokenizer: Plugin, world_models: Sequence[Plugin], recipes: Mapping[str, Recipe]
+    world: World,
+    spec: Spec,
+    tokenizer: Plugin,
+    world_models: Sequence[Plugin],
+    recipes: Mapping[str, Recipe],
+    first_only: bool = False,
 ) -> Assembly:
-    """`recipes` has the recipe of each pair, under the pair's name."""
+    """`recipes` has each pair's recipe under the pair's name. `first_only` stops at the first world model that applies."""
     recipe = recipes[f"{tokenizer.name}+{world_models[0].name}"]
     encoder = _build(tokenizer, spec, recipe.tokenizer, ("encode", "slots", "dim"))
     model, device = encoder.model, torch.device(spec.device)
@@ -59,6 +64,8 @@ def assemble(
         _check_world_model(stage, spec, encode(model, context, device))
         decoding, pooled = _decodings(assembly, recipe, stage.model.predicts)
         assembly.pipelines.append(Pipeline(encoder, stage, decoding, spec, pooled))
+        if first_only:
+            return replace(assembly, skipped=[])
     return assembly
 
 
@@ -110,7 +117,9 @@ def _probe_decoding(assembly: Assembly, world: FactorWorld, recipe: Recipe, kind
 
 def _downstream(assembly: Assembly, role: str, name: str, model: PixelDecoder | FactorProbe) -> Stage:
     spec, tokenizer = assembly.spec, assembly.tokenizer
-    return Stage(role, f"on {tokenizer.name} ({name})", model.to(spec.device), model.settings, spec.seed, None, tokenizer)
+    return Stage(
+        role, f"on {tokenizer.name} ({name})", model.to(spec.device), model.settings, spec.seed, None, tokenizer
+    )
 
 
 def _check_tokenizer(stage: Stage, spec: Spec, frames: Tensor) -> None:
@@ -144,5 +153,7 @@ def _check_tensor(what: str, value: Any, shape: tuple[int, ...], vocabulary: int
     remedy = f"Return a tensor of shape {shape}, of " + (f"int64 below {vocabulary}." if vocabulary else "floats.")
     require(isinstance(value, Tensor), f"{what} are a {type(value).__name__}. {remedy}")
     require(value.shape == shape, f"{what} have the shape {tuple(value.shape)}. {remedy}")
-    require(value.dtype == torch.long if vocabulary else value.is_floating_point(), f"{what} are {value.dtype}. {remedy}")
+    require(
+        value.dtype == torch.long if vocabulary else value.is_floating_point(), f"{what} are {value.dtype}. {remedy}"
+    )
     require(not vocabulary or 0 <= value.min() <= value.max() < vocabulary, f"{what} are out of range. {remedy}")

@@ -23,7 +23,9 @@ def as_tensor(frames: Frames, device: torch.device) -> Tensor:
 def encode(tokenizer: Tokenizer, frames: Frames, device: torch.device) -> Tokens:
     """Tokens for frames `[..., H, W, 3]`, with the same leading axes."""
     flat = frames.reshape(-1, *frames.shape[-3:])
-    parts = [tokenizer.encode(as_tensor(flat[at : at + ENCODE_BATCH], device)) for at in range(0, len(flat), ENCODE_BATCH)]
+    parts = [
+        tokenizer.encode(as_tensor(flat[at : at + ENCODE_BATCH], device)) for at in range(0, len(flat), ENCODE_BATCH)
+    ]
     return concatenate(parts).map(lambda tensor: tensor.unflatten(0, frames.shape[:-3]))
 
 

@@ -38,6 +38,10 @@ class Pipeline:
         return [self.tokenizer, self.world_model] + ([self.decoding.stage] if self.decoding.stage else [])
 
     @property
+    def all_stages(self) -> list[Stage]:
+        return self.stages + ([self.pooled.stage] if self.pooled and self.pooled.stage else [])
+
+    @property
     def lookup(self) -> Lookup | None:
         return getattr(self.tokenizer.model, "lookup", None)
 

@@ -35,6 +35,9 @@ class Row:
         self.seeds.append(seed)
         self.scores.append(scores)
 
+    def curve(self, metric: str) -> Floats:
+        return np.asarray(np.mean([scores.curves[metric] for scores in self.scores], axis=0))
+
     def entry(self, exam: Exam, unavailable: dict[str, str]) -> Entry:
         metrics: dict[str, Metric | None] = {**exam.metrics(self.scores), **dict.fromkeys(unavailable)}
         details = self.details(exam)

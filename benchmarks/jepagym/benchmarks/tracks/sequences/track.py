@@ -1,17 +1,22 @@
 """A sequence track is a world and its presets."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.presets import Settings
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam
-from jepagym.core.errors import unknown
+from jepagym.benchmarks.tracks.base import Recomputed, load_track
+from jepagym.core.errors import InputError, unknown
 from jepagym.envs import PROTOCOL
 from jepagym.envs.splits import check_split
 from jepagym.envs.world import World
 from jepagym.leaderboards.schema import Conditions
+from jepagym.leaderboards.submission import Submission
 
 SMOKE_EPISODES, SMOKE_HORIZON = 16, 50
 
@@ -22,18 +27,33 @@ class SequenceTrack:
     world: World
     presets: Mapping[str, Settings]
     changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `world.*` settings off their defaults
-    runner: str = "jepagym.benchmarks.tracks.sequences.runner:run"
+
+    def run(self, request: Request) -> Run:
+        from jepagym.benchmarks.tracks.sequences.runner import run  # here, so that export and verify need no torch
+
+        return run(self, request)
+
+    def recompute(self, submission: Submission, sources: Sequence[Path], lpips_weights: Path | None) -> Recomputed:
+        from jepagym.benchmarks.tracks.sequences.verification import recompute
+
+        return recompute(self, submission, sources, lpips_weights)
 
     def configured(self, settings: Settings) -> tuple["SequenceTrack", dict[str, Any]]:
         """The track with the `world.*` settings applied, and the settings that are left."""
+        own = {key: value for key, value in settings.items() if key.startswith("world.")}
+        return self.with_world_settings(own), {key: value for key, value in settings.items() if key not in own}
+
+    def with_world_settings(self, settings: Settings) -> "SequenceTrack":
+        if not settings:
+            return self
         world: Any = self.world
-        current = dataclasses.asdict(world) if dataclasses.is_dataclass(world) else {}
-        wanted = {key.removeprefix("world."): value for key, value in settings.items() if key.startswith("world.")}
-        for key in wanted.keys() - current.keys():
-            raise unknown("--set key", f"world.{key}", (f"world.{known}" for known in current))
-        changes = {f"world.{key}": value for key, value in sorted(wanted.items()) if value != current[key]}
-        track = dataclasses.replace(self, world=dataclasses.replace(world, **wanted), changes=changes) if wanted else self
-        return track, {key: value for key, value in settings.items() if not key.startswith("world.")}
+        names = [field.name for field in dataclasses.fields(world)] if dataclasses.is_dataclass(world) else []
+        current = {f"world.{name}": getattr(world, name) for name in names}
+        for key in settings.keys() - current.keys():
+            raise unknown("--set key", key, current)
+        world = dataclasses.replace(world, **{key.removeprefix("world."): value for key, value in settings.items()})
+        changes = {key: value for key, value in sorted(settings.items()) if value != current[key]}
+        return dataclasses.replace(self, world=world, changes=changes)
 
     def exam(self, split: str, episodes: int | None = None, horizon: int | None = None, smoke: bool = False) -> Exam:
         if episodes is None:
@@ -53,3 +73,10 @@ class SequenceTrack:
             horizon=exam.horizon,
             changes=dict(self.changes),
         )
+
+
+def sequence_track(name: str) -> SequenceTrack:
+    track = load_track(name)
+    if not isinstance(track, SequenceTrack):
+        raise InputError(f"{name} is not a sequence track, and has no episodes. See `jepagym list`.")
+    return track

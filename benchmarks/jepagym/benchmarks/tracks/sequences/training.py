@@ -16,6 +16,8 @@ def train(assembly: Assembly, clips: Clips, stages: Stages, statistics_sample: i
     def train_on(stage: Stage, draw: Callable[[int], Any]) -> None:
         stages.train(stage, endless(partial(draw, stage.settings.train.batch_size)), partial(draw, statistics_sample))
 
+    if not assembly.pipelines:
+        return
     device = torch.device(assembly.spec.device)
     train_on(assembly.tokenizer, lambda count: as_tensor(clips.frames(clips.random_places(count)), device))
     cache = TokenCache(clips, assembly.tokenizer.model, device)

@@ -1,0 +1,31 @@
+"""The `jepagym` command."""
+
+import sys
+from collections.abc import Sequence
+
+from jepagym.benchmarks.cli.parser import make_parser
+from jepagym.benchmarks.cli.verbs import VERBS
+from jepagym.core.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(make_parser().parse_args(argv))
+    try:
+        VERBS[options.pop("verb")](**options)
+    except InputError as error:
+        return _fail(str(error))
+    except OSError as error:
+        if error.filename is None:
+            raise
+        return _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
+    except KeyboardInterrupt:
+        print("\nStopped. The same command resumes any training where it left off.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    # A message may quote a stranger's file, whose control characters must not reach the terminal.
+    text = "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in message)
+    print(f"jepagym: error: {text}", file=sys.stderr)
+    return 2

@@ -1,0 +1,61 @@
+"""What each verb prints. Imports are inside the functions, so that only the verb in use is loaded."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from jepagym import benchmarks
+
+
+def _show(tables: Iterable[Any], last_line: str = "") -> None:
+    from jepagym.benchmarks.reports.terminal import show
+
+    show(tables)
+    print(f"\n{last_line}" if last_line else "", end="\n" if last_line else "")
+
+
+def _show_run(run: Any) -> None:
+    _show(run.tables, f"Report: {run.folder / 'report.html'}")
+
+
+def _list() -> None:
+    for kind, names in benchmarks.available().items():
+        print(f"{kind.replace('_', ' ')}:", *names, sep="\n  ")
+
+
+def _compare(runs: list[str], **options: Any) -> None:
+    comparison = benchmarks.compare(*runs, **options)
+    _show(comparison.tables, f"Every window, and a plot: {comparison.folder}")
+
+
+def _submit(runs: list[str], **options: Any) -> None:
+    from jepagym.benchmarks.commands.verify import verdict
+
+    _show([verdict(benchmarks.submit(*runs, **options))], f"Wrote {options['out']}")
+
+
+def _verify(**options: Any) -> None:
+    from jepagym.benchmarks.commands.verify import verdict
+
+    _show([verdict(benchmarks.verify(**options))])
+
+
+def _leaderboard(sources: list[str], **options: Any) -> None:
+    from jepagym.core.console import note
+    from jepagym.leaderboards.tables import printable
+
+    result = benchmarks.leaderboard(*sources, **options)
+    _show(result.tables, "\n".join(f"Wrote {path}" for path in options.values()))
+    for reason in result.refused.values():
+        note(f"Refused, and so unranked: {printable(reason)}")
+
+
+VERBS: dict[str, Callable[..., None]] = {
+    "run": lambda **options: _show_run(benchmarks.run(**options)),
+    "list": _list,
+    "export": lambda **options: print(f"Wrote {benchmarks.export(**options)}"),
+    "score": lambda **options: _show_run(benchmarks.score(**options)),
+    "compare": _compare,
+    "submit": _submit,
+    "verify": _verify,
+    "leaderboard": _leaderboard,
+}

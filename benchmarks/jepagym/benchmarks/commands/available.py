@@ -1,0 +1,15 @@
+"""`jepagym list`."""
+
+from jepagym.benchmarks.tracks import PRESETS, TRACKS
+from jepagym.tokenizers import TOKENIZERS
+from jepagym.worldmodels import WORLD_MODELS
+
+
+def available() -> dict[str, list[str]]:
+    """The built-in names of each kind."""
+    return {
+        "tracks": list(TRACKS),
+        "presets": list(PRESETS),
+        "tokenizers": list(TOKENIZERS),
+        "world_models": list(WORLD_MODELS),
+    }

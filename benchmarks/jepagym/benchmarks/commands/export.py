@@ -1,0 +1,75 @@
+"""`jepagym export`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jepagym.benchmarks.datasets.episode_files import episode_stem, write_npz, write_pngs
+from jepagym.benchmarks.run_folder import AnyPath, require_empty
+from jepagym.benchmarks.tracks.sequences.track import sequence_track
+from jepagym.core import files
+from jepagym.core.console import progress
+from jepagym.core.errors import require, unknown
+from jepagym.envs import PROTOCOL
+from jepagym.envs.world import FactorWorld, span
+
+FORMAT_VERSION = 1
+TRAIN_EPISODES = 4096
+MAX_EPISODE_BYTES = 2**31
+WRITERS = {"npz": write_npz, "png": write_pngs}
+
+
+def export(
+    track: str,
+    split: str,
+    out: AnyPath,
+    *,
+    context_only: bool = False,
+    episodes: int | None = None,
+    horizon: int | None = None,
+    format: str = "npz",
+    settings: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write a split's episodes to an empty folder, with a manifest. Each has the context, then `horizon` frames.
+
+    The defaults are the official 256 episodes and horizon; for train, 4,096 clips of two blocks.
+    """
+    if format not in WRITERS:
+        raise unknown("format", format, WRITERS)
+    chosen = sequence_track(track).with_world_settings(settings or {})
+    world, folder = chosen.world, Path(out)
+    if split == "train":
+        episodes, horizon = (
+            TRAIN_EPISODES if episodes is None else episodes,
+            world.block if horizon is None else horizon,
+        )
+    exam = chosen.exam(split, episodes, horizon)
+    length = world.context + (0 if context_only else exam.horizon)
+    height, width, channels = world.frame_shape
+    require(length * height * width * channels <= MAX_EPISODE_BYTES, "An episode would be over 2 GB. Lower --horizon.")
+    require_empty(folder)
+
+    sizes = dict(world.factors) if isinstance(world, FactorWorld) and not context_only else {}
+    with progress(f"exporting {track}", exam.count) as advance:
+        for number, episode in enumerate(exam.episodes[:, None]):
+            events = world.events(episode, span(1, 0, length))[0].T if isinstance(world, FactorWorld) else []
+            factors = dict(zip(sizes, events, strict=False))
+            WRITERS[format](folder / episode_stem(number), world.clip(episode, 0, length)[0], factors)
+            advance(1)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "track": chosen.name,
+        "protocol": PROTOCOL,
+        "changes": chosen.changes,
+        "split": split,
+        "fingerprint": exam.fingerprint,
+        "episodes": exam.count,
+        "context": world.context,
+        "horizon": exam.horizon,
+        "context_only": context_only,
+        "frame_shape": world.frame_shape,
+        "factors": sizes,
+    }
+    files.write(folder / "manifest.json", json.dumps(manifest, indent=2))  # last, so it marks a finished export
+    return folder

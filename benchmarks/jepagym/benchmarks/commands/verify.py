@@ -1,0 +1,98 @@
+"""`jepagym verify`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jepagym.benchmarks.request import optional_path
+from jepagym.benchmarks.run_folder import AnyPath
+from jepagym.benchmarks.tracks.base import Recomputed, load_track
+from jepagym.core.errors import InputError, require, unknown
+from jepagym.envs import PROTOCOL
+from jepagym.leaderboards.ranking import Standing
+from jepagym.leaderboards.schema import Figure, Metric
+from jepagym.leaderboards.submission import Submission, read_submission
+from jepagym.leaderboards.tables import Cell, Column, Table
+
+TOLERANCE = {"lpips": 1e-3}  # a network's output differs a little between machines; the other figures are exact
+SHARES = ("mse", "pixel_accuracy")
+
+
+def verify(
+    file: AnyPath, *, predictions: AnyPath | Sequence[AnyPath] = (), lpips_weights: AnyPath | None = None
+) -> Standing:
+    """Recompute a submission's figures, and raise `InputError`, naming the figure, if one differs.
+
+    `predictions` is the folder that was scored, or one for each seed. With it, the pixel metrics are recomputed too.
+    """
+    submission = read_submission(Path(file))
+    folders = [predictions] if isinstance(predictions, str) or not isinstance(predictions, Sequence) else predictions
+    try:
+        return check(submission, [Path(folder) for folder in folders], optional_path(lpips_weights))
+    except InputError as error:
+        raise InputError(f"{file} fails: {error}") from None
+
+
+def check(submission: Submission, sources: Sequence[Path] = (), lpips_weights: Path | None = None) -> Standing:
+    require(submission.protocol == PROTOCOL, f"protocol is {submission.protocol!r}, not {PROTOCOL!r}. Upgrade jepagym.")
+    found = load_track(submission.track).recompute(submission, sources, lpips_weights)
+    stated = {name: metric for name, metric in submission.entry.metrics.items() if metric is not None}
+    missing = [name for name in found.metrics if name not in stated]
+    for name, metric in stated.items():
+        if name in found.metrics:
+            missing += _compare(name, metric, found.metrics[name])
+        elif name not in found.reported:
+            raise unknown("key in entry.metrics:", name, [*found.metrics, *found.reported])
+        elif name in SHARES:
+            means = [figure.mean or 0 for figure in (metric, *metric.at.values())]
+            require(
+                0 <= min(means) <= max(means) <= 1, f"entry.metrics.{name} is outside [0, 1]. Submit the run again."
+            )
+    ranked = next(iter(found.metrics.values()), Metric())
+    return Standing(submission, list(found.metrics), ranked.mean, _unranked(submission, found, missing), found.curve)
+
+
+def verdict(standing: Standing) -> Table:
+    submission = standing.submission
+    rows = []
+    for name, metric in submission.entry.metrics.items():
+        if metric is not None:
+            column = Column(name, None if metric.mean is not None else submission.horizon, interval=True)
+            how = "recomputed" if name in standing.recomputed else "as reported"
+            rows.append([Cell(str(column)), column.cell(submission.entry), Cell(how)])
+    note = f"It will not be ranked: {standing.unranked}." if standing.unranked else "It can go on the leaderboard."
+    return Table(f"{submission.name} on {submission.track} passes", ["metric", "figure", "checked"], rows, [note])
+
+
+def _compare(name: str, stated: Metric, found: Metric) -> Iterator[str]:
+    """Raise if a figure differs, and yield the names of those that are missing."""
+    for step in stated.at.keys() - found.at.keys():
+        raise InputError(f"entry.metrics.{name}.at.{step} is not a reported step. Submit the run again.")
+    pairs: dict[str, tuple[Figure | None, Figure]] = {name: (stated, found)}
+    pairs |= {f"{name}.at.{step}": (stated.at.get(step), figure) for step, figure in found.at.items()}
+    for path, (ours, truth) in pairs.items():
+        if ours is None:
+            yield path
+            continue
+        for field in Figure.model_fields:
+            says, gives = getattr(ours, field), getattr(truth, field)
+            require(
+                _close(says, gives, TOLERANCE.get(name, 1e-9)),
+                f"entry.metrics.{path}.{field} is {says}, but the evidence gives {gives}. Submit the run again, unedited.",
+            )
+
+
+def _close(first: float | list[float] | None, second: float | list[float] | None, tolerance: float) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(_close(*pair, tolerance) for pair in zip(first, second, strict=True))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, abs_tol=tolerance)
+    return first == second
+
+
+def _unranked(submission: Submission, found: Recomputed, missing: list[str]) -> str | None:
+    if submission.preset == "smoke":
+        return "a smoke run"
+    if submission.split != "test":
+        return "scored on val"
+    return found.unranked or (f"incomplete: it lacks {missing[0]}" if missing else None)

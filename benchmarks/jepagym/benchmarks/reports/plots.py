@@ -1,0 +1,84 @@
+"""Plots as PNG bytes. They use no pyplot, so they need no display and leave a user's own figures alone."""
+
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jepagym.leaderboards.site import COLOURS
+from jepagym.leaderboards.tables import printable
+
+STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    band: tuple[Sequence[float], Sequence[float]] | None = None
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Estimate:
+    name: str
+    mean: float
+    interval: Sequence[float]
+
+
+@contextmanager
+def panels(titles: Sequence[str], png: io.BytesIO, height: float = 2.9) -> Iterator[tuple[Figure, list[Axes]]]:
+    """A grid of titled axes, saved to `png` at the end of the block."""
+    columns = 2 if len(titles) == 4 else min(len(titles), 3)
+    rows = math.ceil(len(titles) / columns)
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(max(4.2 * columns, 7), height * rows + 0.6), dpi=100, layout="constrained")
+        yield figure, [figure.add_subplot(rows, columns, place + 1, title=title) for place, title in enumerate(titles)]
+        figure.savefig(png, format="png")
+
+
+def line_panels(lines: Mapping[str, Sequence[Line]], x_label: str) -> bytes:
+    """A panel for each title. A name has the same colour in all of them."""
+    png, handles = io.BytesIO(), {}
+    names = list(dict.fromkeys(line.name for panel in lines.values() for line in panel))
+    with panels(list(lines), png) as (figure, all_axes):
+        for axes, panel in zip(all_axes, lines.values(), strict=True):
+            for line in reversed(panel):  # so that the first is drawn on top
+                colour = COLOURS[names.index(line.name) % len(COLOURS)]
+                style, marker = ("--" if line.dashed else "-"), ("." if len(line.x) <= 12 else None)
+                (handles[line.name],) = axes.plot(
+                    line.x, line.y, style, color=colour, marker=marker, lw=2 - line.dashed
+                )
+                if line.band:
+                    axes.fill_between(line.x, *line.band, color=colour, alpha=0.15, linewidth=0)
+            axes.set_xlabel(x_label)
+            axes.grid(alpha=0.25)
+        labels = [printable(name) for name in names]
+        columns = max(1, int(figure.get_figwidth() * 11) // (8 + max(map(len, labels))))
+        figure.legend(
+            [handles[name] for name in names], labels, loc="outside lower center", ncols=columns, frameon=False
+        )
+    return png.getvalue()
+
+
+def interval_panels(estimates: Mapping[str, Sequence[Estimate]], x_label: str) -> bytes:
+    """A panel for each title, with a point and an interval for each name, and a line at zero."""
+    png = io.BytesIO()
+    names = list(dict.fromkeys(each.name for panel in estimates.values() for each in panel))
+    with panels(list(estimates), png, height=1 + 0.4 * len(names)) as (_, all_axes):
+        for axes, panel in zip(all_axes, estimates.values(), strict=True):
+            for each in panel:
+                axes.plot(each.interval, [names.index(each.name)] * 2, color=COLOURS[0])
+                axes.plot(each.mean, names.index(each.name), "o", color=COLOURS[0])
+            axes.axvline(0, color="grey", linewidth=1)
+            leftmost = (subplot := axes.get_subplotspec()) is not None and subplot.is_first_col()
+            axes.set_yticks(range(len(names)), [printable(name)[:60] * leftmost for name in names])
+            axes.set(xlabel=x_label, ylim=(len(names) - 0.5, -0.5))
+            axes.locator_params(axis="x", nbins=4)
+    return png.getvalue()

@@ -1,0 +1,131 @@
+"""A trained run's pipelines, read back from its folder."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from jepagym.benchmarks.plugins import Plugin, arguments_for, resolve
+from jepagym.benchmarks.run_folder import AnyPath, read_config
+from jepagym.benchmarks.tracks.sequences.assembly import assemble
+from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
+from jepagym.benchmarks.tracks.sequences.recipe import Recipe
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, sequence_track
+from jepagym.core import files
+from jepagym.core.config import changed, flatten
+from jepagym.core.errors import InputError, require
+from jepagym.core.interfaces import Spec
+from jepagym.core.runtime import pick_device
+from jepagym.leaderboards.strict_json import Strict, read_json, validated
+from jepagym.tokenizers import TOKENIZERS
+from jepagym.worldmodels import WORLD_MODELS
+
+MANIFEST, STAGES = "pipelines.json", "stages"
+BUILTINS = {"tokenizer": TOKENIZERS, "world_model": WORLD_MODELS}
+
+
+class SavedPipeline(Strict):
+    tokenizer: str
+    world_model: str
+    seed: int
+    stages: list[str]  # folders, listed so that loading never depends on how their keys were made
+
+    @property
+    def name(self) -> str:
+        return f"{self.tokenizer}+{self.world_model}"
+
+
+class Manifest(Strict):
+    format_version: Literal[1]
+    pipelines: list[SavedPipeline]
+
+
+def describe(pipeline: Pipeline) -> dict[str, Any]:
+    names = {"tokenizer": pipeline.tokenizer.name, "world_model": pipeline.world_model.name}
+    folders = [stage.folder.name for stage in pipeline.all_stages if stage.folder]
+    return names | {"seed": pipeline.spec.seed, "stages": folders}
+
+
+def write_manifest(folder: Path, pipelines: list[dict[str, Any]]) -> None:
+    files.write(folder / MANIFEST, json.dumps({"format_version": 1, "pipelines": pipelines}, indent=1))
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    folder: Path
+    config: dict[str, Any]
+    listed: list[SavedPipeline]
+    named: Sequence[Plugin]  # the plug-ins that the user has named again; no other is ever imported
+
+    @classmethod
+    def open(cls, folder: Path, named: Sequence[Plugin]) -> "SavedRun":
+        require((folder / MANIFEST).is_file(), f"{folder} has no {MANIFEST}. Name a finished run that trained a model.")
+        manifest = validated(Manifest, read_json(folder / MANIFEST, "format_version", 1), folder / MANIFEST)
+        return cls(folder, read_config(folder), manifest.pipelines, named)
+
+    @property
+    def plugin_names(self) -> set[str]:
+        return {getattr(each, role) for each in self.listed for role in BUILTINS} - {*TOKENIZERS, *WORLD_MODELS}
+
+    def pipelines(self, device: torch.device, target: SequenceTrack | None = None) -> list[Pipeline]:
+        """`target` is the track on which they will be scored."""
+        world = sequence_track(self.config["track"]).with_world_settings(self.config["changes"]).world
+        if target is not None:
+            require(
+                (world.frame_shape, world.context) == (target.world.frame_shape, target.world.context),
+                f"{self.folder} was trained on contexts of {world.context} frames of {world.frame_shape}, and "
+                f"{target.name} has {target.world.context} of {target.world.frame_shape}. Use a track that matches.",
+            )
+        pipelines = []
+        for saved in self.listed:
+            spec = Spec(self.config["track"], world.frame_shape, world.context, world.block, str(device), saved.seed)
+            recipes = {saved.name: changed(Recipe(), flatten(self.config["recipes"][saved.name]))}
+            tokenizer, model = (self._plugin(role, getattr(saved, role)) for role in BUILTINS)
+            built = assemble(world, spec, tokenizer, [model], recipes).pipelines
+            fits = built and len(built[0].all_stages) == len(saved.stages)
+            require(fits, f"{saved.name} no longer has the parts that {self.folder} saved. Restore the plug-in's code.")
+            for stage, name in zip(built[0].all_stages, saved.stages, strict=True):
+                stage.load(self.folder / STAGES / Path(name).name)
+            pipelines += built
+        return pipelines
+
+    def notes(self, target: SequenceTrack) -> Iterator[str]:
+        if (self.config["track"], self.config["changes"]) != (target.name, target.changes):
+            changes = "".join(f", {key}={value}" for key, value in self.config["changes"].items())
+            yield f"Trained on {self.config['track']}{changes}."
+
+    def _plugin(self, role: str, name: str) -> Plugin:
+        if name in BUILTINS[role]:
+            return resolve(role, name, BUILTINS[role], {})
+        for plugin in self.named:
+            if plugin.name == name:
+                arguments = arguments_for(role, self.config["arguments"]) | dict(plugin.arguments)
+                return replace(plugin, role=role, arguments=arguments)
+        raise InputError(
+            f"{self.folder} rests on the plug-in {name}, which is never imported unasked. "
+            f"Name it again: --{role.replace('_', '-')} {name}, or plugins=[...] in Python."
+        )
+
+
+def load_run(
+    folder: AnyPath,
+    entry: str | None = None,
+    *,
+    seed: int | None = None,
+    plugins: Sequence[Any] = (),
+    args: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Pipeline:
+    """One pipeline of a trained run, as a Forecaster whose `predict` returns one array.
+
+    `entry` and `seed` may be left out where the run has only one. `plugins` names again any `module:factory` (or live
+    object) that the run was trained with; they get the run's `--arg` values, updated by `args`.
+    """
+    run = SavedRun.open(Path(folder), [resolve("tokenizer", each, {}, args or {}) for each in plugins])
+    chosen = [each for each in run.listed if entry in (None, each.name) and seed in (None, each.seed)]
+    choices = ", ".join(f"{each.name} (seed {each.seed})" for each in run.listed)
+    require(len(chosen) == 1, f"{len(chosen)} pipelines of {run.folder} match. Give an entry and seed from: {choices}.")
+    return replace(run, listed=chosen).pipelines(pick_device(device))[0]

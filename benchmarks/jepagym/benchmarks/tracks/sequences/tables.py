@@ -1,0 +1,111 @@
+"""The tables of a sequence run, for the terminal and the report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jepagym.leaderboards.schema import Entry, Figure, Metric, Results
+from jepagym.leaderboards.tables import (
+    BUDGET_COLUMNS,
+    Cell,
+    Column,
+    Table,
+    budget_cells,
+    count_cell,
+    figure_cell,
+    headline_columns,
+    label,
+)
+
+
+def summary(results: Results) -> list[Table]:
+    return [table for table in (_scores(results), _budgets(results)) if table.rows]
+
+
+def details(results: Results) -> list[Table]:
+    tables = [*_by_horizon(results), _by_pattern(results), _health(results), _departures(results)]
+    return [table for table in tables if table.rows]
+
+
+def _scores(results: Results) -> Table:
+    columns = headline_columns(results.entries, results.horizon)
+    rows = [[Cell(name), *(column.cell(entry) for column in columns)] for name, entry in _with_pool(results)]
+    notes = [f"Brackets: 95% interval of the mean over all steps. @{results.horizon}: the mean of the last ten steps."]
+    notes += [f"No {label(name)}. {reason}" for name, reason in results.entries[0].unavailable.items()]
+    notes += [f"{entry.name}: {note}" for entry in results.entries for note in entry.notes]
+    changes = "".join(f", {key}={value}" for key, value in results.changes.items())
+    title = f"{results.track}{changes}: {results.episodes} {results.split} episodes to step {results.horizon}"
+    return Table(
+        title + " (smoke: not a result)" * (results.preset == "smoke"), ["model", *map(str, columns)], rows, notes
+    )
+
+
+def _with_pool(results: Results) -> Iterator[tuple[str, Entry]]:
+    for entry in results.entries:
+        yield entry.name, entry
+        if "pool" in entry.diagnostics:
+            yield f"{entry.name} (pool)", _diagnostic(entry, entry.diagnostics["pool"])
+
+
+def _diagnostic(entry: Entry, metrics: Any) -> Entry:
+    """The entry with the metrics of one of its diagnostics."""
+    return entry.model_copy(update={"metrics": {name: Metric(**metric) for name, metric in metrics.items()}})
+
+
+def _budgets(results: Results) -> Table:
+    ranked, rows = headline_columns(results.entries, results.horizon)[0].metric, []
+    for entry in (entry for entry in results.entries if entry.kind == "pipeline"):
+        ceiling = Column(ranked).cell(_diagnostic(entry, entry.diagnostics["ceiling"]))
+        limit: Any = entry.diagnostics.get("limit", {})
+        limits = [figure_cell(Figure(**limit.get(name, {}))) for name in ("right_for_ever", "undecided")]
+        counts = [count_cell(len(entry.seeds)), *budget_cells(entry), count_cell(len(entry.departures))]
+        rows.append([Cell(entry.name), ceiling, *limits, *counts])
+    return Table(
+        "Diagnostics (not ranked) and budget for each seed",
+        ["model", "ceiling", "right for ever", "undecided", "seeds", *BUDGET_COLUMNS, "departures"],
+        rows,
+        [f"The ceiling is the {label(ranked)} of the true future, encoded and decoded."],
+    )
+
+
+def _by_horizon(results: Results) -> Iterator[Table]:
+    for name, metric in results.entries[0].metrics.items():
+        if metric and metric.at and name in ("event_accuracy", "mse", "lpips"):
+            columns = [Column(name, int(step), interval=True) for step in metric.at]
+            rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
+            yield Table(f"{label(name)} in the ten steps ending at", ["model", *metric.at], rows)
+
+
+def _by_pattern(results: Results) -> Table:
+    rows, columns = [], []
+    for entry in (entry for entry in results.entries if entry.kind != "reference"):
+        patterns: Any = entry.diagnostics.get("by_pattern", {})
+        for pattern, metrics in patterns.items():
+            columns = [Column(next(iter(metrics)), interval=True), *(Column(name, results.horizon) for name in metrics)]
+            rows.append(
+                [Cell(entry.name), Cell(pattern), *(column.cell(_diagnostic(entry, metrics)) for column in columns)]
+            )
+    return Table("By pattern", ["model", "pattern", *map(str, columns)], rows)
+
+
+def _health(results: Results) -> Table:
+    rows = {}
+    for entry in results.entries:
+        measured: Any = entry.diagnostics.get("token_health", [])
+        for seed, health in zip(entry.seeds, measured, strict=False):
+            tokenizer = entry.name.partition("+")[0]
+            rows[tokenizer, seed] = [
+                Cell(tokenizer),
+                count_cell(seed),
+                Cell("COLLAPSED" if health["collapsed"] else "healthy"),
+                Cell(f"{health['frames_told_apart']} of {health['frames']}", health["frames_told_apart"]),
+                Cell(f"{health['variance']:.3g}", health["variance"]),
+                Cell(f"{health['effective_rank']:.1f}", health["effective_rank"]),
+                Cell(" ".join(map(str, health["codes_per_slot"] or ["continuous"]))),
+            ]
+    columns = ["tokenizer", "seed", "state", "frames told apart", "variance", "effective rank", "codes in each slot"]
+    return Table("Token health, on distinct val frames", columns, list(rows.values()))
+
+
+def _departures(results: Results) -> Table:
+    rows = [[Cell(entry.name), Cell(", ".join(entry.departures))] for entry in results.entries if entry.departures]
+    return Table("Departures from the paper's method", ["model", "settings"], rows)

@@ -1,0 +1,76 @@
+"""Recomputing a sequence submission from its evidence."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam, Readouts, Scores
+from jepagym.benchmarks.tracks.base import Recomputed
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.core.errors import InputError, require
+from jepagym.envs.world import PaletteWorld
+from jepagym.leaderboards.submission import Submission
+
+
+def recompute(
+    track: SequenceTrack, submission: Submission, predictions: Sequence[Path], lpips_weights: Path | None
+) -> Recomputed:
+    if submission.evidence is None or submission.episodes is None or submission.horizon is None:
+        raise InputError("evidence, episodes and horizon must all be given on a sequence track. Submit the run again.")
+    track = track.with_world_settings(submission.changes)
+    exam = track.exam(submission.split, submission.episodes, submission.horizon)
+    wanted = [exam.count, exam.horizon, exam.event_columns]
+    require(
+        submission.evidence.shape == wanted,
+        f"It is incomplete: evidence.shape is {submission.evidence.shape}, not {wanted}. Submit the whole run again.",
+    )
+    require(
+        submission.fingerprint == exam.fingerprint,
+        f"fingerprint is {submission.fingerprint}, but these episodes give {exam.fingerprint}. "
+        "It was scored on other frames: run it again with this jepagym.",
+    )
+    evidence = submission.evidence.unpack()
+    if predictions:
+        seeds = _rescored(submission, exam, evidence, predictions, lpips_weights)
+    else:
+        seeds = [exam.judge(readouts) for readouts in evidence]
+    return Recomputed(
+        exam.metrics(seeds),
+        ["mse", "lpips"] + ["pixel_accuracy"] * isinstance(exam.world, PaletteWorld),
+        _unranked(track, exam),
+        np.mean([seed.curves["event_accuracy"] for seed in seeds], axis=0).tolist(),
+    )
+
+
+def _unranked(track: SequenceTrack, exam: Exam) -> str | None:
+    if track.changes:
+        return f"a changed protocol ({', '.join(f'{key}={value}' for key, value in track.changes.items())})"
+    official = (OFFICIAL_EPISODES, exam.world.horizon)
+    if (exam.count, exam.horizon) != official:
+        why = "incomplete" if exam.count < official[0] or exam.horizon < official[1] else "a changed protocol"
+        return f"{why}: {exam.count} episodes to step {exam.horizon}, not {official[0]} to step {official[1]}"
+    return None
+
+
+def _rescored(
+    submission: Submission, exam: Exam, evidence: Readouts, folders: Sequence[Path], lpips_weights: Path | None
+) -> list[Scores]:
+    # Imported here, since only this path needs torch.
+    from jepagym.benchmarks.tracks.sequences.outputs import make_scorer
+    from jepagym.benchmarks.tracks.sequences.predictions import Predictions
+    from jepagym.benchmarks.tracks.sequences.recipe import ScoringConfig
+    from jepagym.core.runtime import pick_device
+
+    require(len(folders) == len(evidence), f"It has {len(evidence)} seeds. Give --predictions one folder for each.")
+    opened = [Predictions.open(folder, exam) for folder in folders]
+    lpips = submission.entry.metrics.get("lpips")
+    settings = ScoringConfig(lpips="off" if lpips is None else "windows" if lpips.mean is None else "every_step")
+    scorer, _ = make_scorer(exam, settings, lpips_weights, pick_device("cpu"))
+    seeds = [predictions.score(scorer, str(folder)) for predictions, folder in zip(opened, folders, strict=True)]
+    for folder, scores, readouts in zip(folders, seeds, evidence, strict=True):
+        for episode, step, _ in np.argwhere(scores.readouts != readouts)[:1]:
+            raise InputError(
+                f"evidence differs from {folder} at episode {episode}, step {step + 1}. Is it the right one?"
+            )
+    return seeds

@@ -1,0 +1,78 @@
+"""The leaderboard as static pages, which need no server and load nothing from elsewhere."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from jepagym.leaderboards.ranking import Board, Standing
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a", "#a6a600", "#000000")
+SMOOTHING = 20  # steps; a multiple of the commonest periods, so that looping rules don't draw a saw
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    colour: str
+    dashed: bool
+    points: list[tuple[float, float]]  # in the unit square
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    x_ticks: list[tuple[float, str]]
+    series: list[Series]
+    lines: bool
+
+
+def pages(boards: Sequence[Board]) -> dict[str, str]:
+    """Each page by its file name. Those come from our own track names, and never from a submission's text."""
+    templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    site = {"index.html": templates.get_template("index.html").render(boards=boards)}
+    for board in boards:
+        charts = [chart for group in board.groups() for chart in (_by_horizon(group), _by_compute(group)) if chart]
+        site[f"{board.track}.html"] = templates.get_template("board.html").render(
+            boards=boards, board=board, charts=charts
+        )
+    return site
+
+
+def _series(group: list[Standing], points: dict[int, list[tuple[float, float]]]) -> list[Series]:
+    return [
+        Series(group[index].submission.name, COLOURS[index % len(COLOURS)], group[index].reference, own)
+        for index, own in points.items()
+    ]
+
+
+def _by_horizon(group: list[Standing]) -> Chart | None:
+    horizon = len(group[0].curve)
+    if not horizon:
+        return None
+    starts = range(0, horizon, SMOOTHING)
+    points = {
+        index: [(min(start + SMOOTHING, horizon) / horizon, fmean(each.curve[start:][:SMOOTHING])) for start in starts]
+        for index, each in enumerate(group)
+    }
+    ticks = [(quarter / 4, f"{horizon * quarter // 4:,}") for quarter in range(5)]
+    return Chart(f"Event accuracy by horizon (means of {SMOOTHING} steps)", "step", ticks, _series(group, points), True)
+
+
+def _by_compute(group: list[Standing]) -> Chart | None:
+    timed = {
+        index: (math.log10(each.submission.entry.seconds), each.score)
+        for index, each in enumerate(group)
+        if each.submission.entry.seconds and each.score is not None
+    }
+    if not timed:
+        return None
+    low, high = math.floor(min(x for x, _ in timed.values())), math.floor(max(x for x, _ in timed.values())) + 1
+    points = {index: [((x - low) / (high - low), y)] for index, (x, y) in timed.items()}
+    ticks = [((power - low) / (high - low), f"1e{power}") for power in range(low, high + 1)]
+    return Chart(
+        "Accuracy by training time (on each entry's own hardware)", "seconds", ticks, _series(group, points), False
+    )

@@ -1,0 +1,79 @@
+"""The format of a submission: one entry's figures, with the evidence to recompute them."""
+
+import base64
+import math
+import zlib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt, model_validator
+
+from jepagym.core.errors import InputError, require
+from jepagym.leaderboards.schema import Conditions, Entry, Text
+from jepagym.leaderboards.strict_json import Strict, read_json, validated
+
+SCHEMA_VERSION = 1
+MAX_EVIDENCE_BYTES = 64 * 2**20  # decompressed, over all seeds: 40 seeds of an official run
+ITEM = np.dtype("<i2")
+
+
+class Evidence(Strict):
+    """What the scorer read for every test item. Each seed's array is int16, in Fortran order, deflated, in base64."""
+
+    shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=4)]
+    per_seed: Annotated[list[str], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        size = math.prod(self.shape) * ITEM.itemsize * len(self.per_seed)
+        require(size <= MAX_EVIDENCE_BYTES, f"it unpacks to more than the limit of {MAX_EVIDENCE_BYTES // 2**20} MB")
+        return self
+
+    @classmethod
+    def pack(cls, seeds: NDArray[np.int16]) -> dict[str, list[int] | list[str]]:
+        # Fortran order keeps each column's values together, which deflates best.
+        packed = [base64.b64encode(zlib.compress(seed.astype(ITEM).tobytes("F"))).decode() for seed in seeds]
+        return {"shape": list(seeds.shape[1:]), "per_seed": packed}
+
+    def unpack(self) -> NDArray[np.int16]:
+        size, seeds = math.prod(self.shape) * ITEM.itemsize, []
+        for index, text in enumerate(self.per_seed):
+            inflater = zlib.decompressobj()
+            try:
+                content = inflater.decompress(base64.b64decode(text, validate=True), size + 1)
+            except (ValueError, zlib.error) as error:
+                raise InputError(f"evidence.per_seed.{index} is damaged ({error}). Submit the run again.") from None
+            require(
+                len(content) == size and inflater.eof,
+                f"evidence.per_seed.{index} does not unpack to the size that evidence.shape states. Submit it again.",
+            )
+            seeds.append(np.frombuffer(content, ITEM).reshape(self.shape, order="F"))
+        return np.stack(seeds)
+
+
+class Submission(Conditions):
+    """A jepagym leaderboard submission."""
+
+    schema_version: Literal[1]
+    name: Annotated[str, Field(min_length=1, max_length=200, pattern=r"\S")]
+    authors: Text | None = None
+    url: Annotated[str, Field(max_length=2000, pattern=r"^https?://\S+$")] | None = None
+    description: Text | None = None
+    preset: Text | None = None
+    entry: Entry
+    evidence: Evidence | None  # none on a track whose figures can't be recomputed without the model
+
+    @model_validator(mode="after")
+    def _evidence_for_each_seed(self) -> Self:
+        seeds = self.entry.seeds
+        require(len(set(seeds)) == len(seeds), "entry.seeds has a repeated seed")
+        require(
+            not self.evidence or len(self.evidence.per_seed) == len(seeds), "evidence and entry.seeds differ in number"
+        )
+        return self
+
+
+def read_submission(path: Path) -> Submission:
+    return validated(Submission, read_json(path, "schema_version", SCHEMA_VERSION), path)

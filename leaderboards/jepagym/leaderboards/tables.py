@@ -1,0 +1,120 @@
+"""Tables of figures, and their Markdown and CSV forms. Whatever a user named stays text in each."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from jepagym.leaderboards.schema import Budget, Entry, Figure
+
+MISSING = "-"
+LABELS = {"mse": "MSE", "lpips": "LPIPS", "aurc": "AURC", "knn_top1": "k-NN top1"}
+DECIMALS = {"mse": 5, "survival": 1, "effective_rank": 1, "log_dominance": 2, "log_dominance_inner": 2, "sae_l0": 1}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None  # what the column sorts by
+    interval: str = ""
+
+    def __str__(self) -> str:
+        return printable(f"{self.text} {self.interval}".strip())
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = field(default_factory=list)
+
+    def markdown(self) -> str:
+        lines = [
+            self.columns,
+            ["---"] * len(self.columns),
+            *([markdown_text(str(c)) for c in row] for row in self.rows),
+        ]
+        grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return "\n\n".join([f"### {markdown_text(self.title)}", grid, *map(markdown_text, self.notes)]) + "\n"
+
+
+def printable(text: str) -> str:
+    """Control characters, which could move a terminal's cursor or end a row, are shown as escapes."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def markdown_text(text: str) -> str:
+    # An underscore inside a word is not emphasis, so names like discrete_jepa stay readable.
+    return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(printable(text), quote=False))
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    def inert(value: object) -> object:  # a spreadsheet would run text that starts like a formula
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([inert(value) for value in row] for row in rows)
+    return text.getvalue()
+
+
+def label(metric: str) -> str:
+    return LABELS.get(metric, metric.replace("_", " "))
+
+
+def number(value: float, metric: str = "") -> str:
+    """Rounded, but never to a perfect 0 or 1 that was not reached."""
+    decimals = DECIMALS.get(metric, 4)
+    text, unit = f"{value:.{decimals}f}", 10.0**-decimals
+    if 0 < value < unit and float(text) == 0:
+        return f"<{unit:.{decimals}f}"
+    if value < 1 and float(text) == 1:
+        return f">{1 - unit:.{decimals}f}"
+    return text
+
+
+def figure_cell(figure: Figure | None, metric: str = "", interval: bool = False) -> Cell:
+    if figure is None or figure.mean is None:
+        return Cell(MISSING)
+    bounds = f"[{', '.join(number(bound, metric) for bound in figure.ci95)}]" if interval and figure.ci95 else ""
+    return Cell(number(figure.mean, metric), figure.mean, bounds)
+
+
+def count_cell(value: float | None) -> Cell:
+    return Cell(MISSING) if value is None else Cell(f"{value:,.0f}", value)
+
+
+@dataclass(frozen=True)
+class Column:
+    metric: str
+    step: int | None = None
+    interval: bool = False
+
+    def __str__(self) -> str:
+        return label(self.metric) + (f" @{self.step}" if self.step else "")
+
+    def cell(self, entry: Entry) -> Cell:
+        metric = entry.metrics.get(self.metric)
+        figure = metric.at.get(str(self.step)) if metric and self.step else metric
+        return figure_cell(figure, self.metric, self.interval)
+
+
+def headline_columns(entries: Sequence[Entry], horizon: int | None) -> list[Column]:
+    """The columns that every table of these entries shows. The first is the ranked one."""
+    names = list(dict.fromkeys(name for entry in entries for name in entry.metrics))
+    if horizon is None:
+        return [Column(name, interval=index == 0) for index, name in enumerate(names)]
+    first = "event_accuracy" if "event_accuracy" in names else "mse"
+    return [Column(first, interval=True), *(Column(name, None if name == "survival" else horizon) for name in names)]
+
+
+BUDGET_COLUMNS = ("parameters", "steps", "seconds", "clip", "labels", "bits a frame")
+
+
+def budget_cells(budget: Budget) -> list[Cell]:
+    labels = Cell({None: MISSING, True: "yes", False: "no"}[budget.uses_labels])
+    counts = map(count_cell, (budget.parameters, budget.training_steps, budget.seconds, budget.clip_length))
+    return [*counts, labels, count_cell(budget.bits_per_frame)]
