@@ -61,9 +61,9 @@ def resolve(role: str, given: Any, builtins: Mapping[str, str], arguments: Mappi
 def resolve_all(
     role: str, givens: Sequence[Any], builtins: Mapping[str, str], arguments: Mapping[str, Any]
 ) -> list[Plugin]:
-    """`all` stands for every built-in name. A name given twice counts once; two live objects of a class are numbered."""
+    """`all` stands for every built-in name. A name given twice counts once; live objects of a class are numbered."""
     plugins: dict[str, Plugin] = {}
-    for given in (each for given in givens for each in (builtins if given == "all" and builtins else [given])):
+    for given in (each for item in givens for each in (builtins if item == "all" and builtins else [item])):
         plugin = resolve(role, given, builtins, arguments)
         if plugin.name in plugins and not isinstance(given, str):
             plugin = replace(plugin, name=f"{plugin.name}#{len(plugins) + 1}")

@@ -14,5 +14,5 @@ for _world in (BlinkingBall, BlinkingBallHard, DancingSprites):
         f"jepagym/{_world.__name__}-{PROTOCOL}",
         entry_point="jepagym.envs.gym_env:SequenceEnv",
         vector_entry_point="jepagym.envs.vector_env:SequenceVectorEnv",
-        kwargs={"world": _world},
+        kwargs={"world": f"{__name__}:{_world.__name__}"},
     )

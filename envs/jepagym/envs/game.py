@@ -1,6 +1,8 @@
 """The guessing game that the single and the vector environment both play."""
 
-from dataclasses import dataclass
+import inspect
+import pkgutil
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -84,7 +86,10 @@ class Game:
         return self.world.read(episodes, frames).reshape(*batch, -1)
 
     def checked(self, actions: Any, batch: tuple[int, ...]) -> Ints:
-        values = np.asarray(actions)
+        try:
+            values = np.asarray(actions)
+        except ValueError:  # ragged
+            values = np.asarray(actions, object)
         limits = 256 if self.action == "frame" else self._sizes
         fits = values.shape == batch + self._action_shape and values.dtype.kind in "iu"
         # As unsigned, negative values are too large, so one comparison checks both ends.
@@ -100,10 +105,14 @@ class Game:
         return {"factors": truth[..., : len(self._sizes)].copy()} if self.reveal else {}
 
 
-def make_game(world: type[FactorWorld], **settings: Any) -> Game:
-    """Share `gymnasium.make`'s keywords out between the game and the world."""
-    own = {key: settings.pop(key) for key in list(settings) if key in Game.__dataclass_fields__}
-    built = world(**settings)
+def make_game(world: str, **settings: Any) -> Game:
+    """Share `gymnasium.make`'s keywords out between the game and the world, which is given as `module:class`."""
+    factory, own_names = pkgutil.resolve_name(world), [field.name for field in fields(Game)[1:]]
+    own = {key: settings.pop(key) for key in own_names if key in settings}
+    accepted = list(inspect.signature(factory).parameters)
+    for key in settings.keys() - accepted:
+        raise unknown("setting", key, own_names + accepted)
+    built = factory(**settings)
     if own.get("horizon") is None:
         own["horizon"] = built.horizon
     return Game(built, **own)

@@ -6,7 +6,7 @@ import gymnasium
 from gymnasium.error import ResetNeeded
 
 from jepagym.envs.game import METADATA, chosen_episode, make_game
-from jepagym.envs.world import FactorWorld, Frames, span
+from jepagym.envs.world import Frames, span
 
 PAGE = 64  # frames drawn at a time: NumPy's cost for each call would otherwise be most of a step
 
@@ -26,7 +26,7 @@ class SequenceEnv(gymnasium.Env[Frames, Any]):
 
     metadata = METADATA
 
-    def __init__(self, world: type[FactorWorld], **settings: Any) -> None:
+    def __init__(self, world: str, **settings: Any) -> None:
         self.game = make_game(world, **settings)
         self.render_mode = self.game.render_mode
         self.observation_space = self.game.observation_space()

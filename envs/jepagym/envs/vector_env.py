@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jepagym.core.errors import require, require_whole
 from jepagym.envs.game import METADATA, chosen_episode, make_game
-from jepagym.envs.world import FactorWorld, Frames, Ints
+from jepagym.envs.world import Frames, Ints
 
 Flags = NDArray[np.bool_]
 
@@ -25,7 +25,7 @@ class SequenceVectorEnv(VectorEnv[Frames, Any, Any]):
 
     metadata = METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
-    def __init__(self, world: type[FactorWorld], num_envs: int = 1, **settings: Any) -> None:
+    def __init__(self, world: str, num_envs: int = 1, **settings: Any) -> None:
         require_whole("num_envs", num_envs, 1, 65_536)
         self.game = make_game(world, **settings)
         self.num_envs = num_envs

@@ -1,6 +1,7 @@
 """The format of a submission: one entry's figures, with the evidence to recompute them."""
 
 import base64
+import json
 import math
 import zlib
 from pathlib import Path
@@ -77,3 +78,7 @@ class Submission(Conditions):
 
 def read_submission(path: Path) -> Submission:
     return validated(Submission, read_json(path, "schema_version", SCHEMA_VERSION), path)
+
+
+def json_schema() -> str:
+    return json.dumps(Submission.model_json_schema(), indent=1)

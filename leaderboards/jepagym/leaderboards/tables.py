@@ -11,6 +11,7 @@ from jepagym.leaderboards.schema import Budget, Entry, Figure
 
 MISSING = "-"
 LABELS = {"mse": "MSE", "lpips": "LPIPS", "aurc": "AURC", "knn_top1": "k-NN top1"}
+ORDER = ("event_accuracy", "(any factor's accuracy)", "survival", "pixel_accuracy", "mse", "lpips")
 DECIMALS = {"mse": 5, "survival": 1, "effective_rank": 1, "log_dominance": 2, "log_dominance_inner": 2, "sae_l0": 1}
 
 
@@ -104,7 +105,9 @@ class Column:
 
 def headline_columns(entries: Sequence[Entry], horizon: int | None) -> list[Column]:
     """The columns that every table of these entries shows. The first is the ranked one."""
-    names = list(dict.fromkeys(name for entry in entries for name in entry.metrics))
+    # Sorted, since the order of keys in a submission means nothing.
+    present = {name for entry in entries for name in entry.metrics}
+    names = sorted(present, key=lambda name: (ORDER.index(name) if name in ORDER else 1, name))
     if horizon is None:
         return [Column(name, interval=index == 0) for index, name in enumerate(names)]
     first = "event_accuracy" if "event_accuracy" in names else "mse"

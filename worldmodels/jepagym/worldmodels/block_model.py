@@ -10,7 +10,7 @@ from jepagym.core.interfaces import Form, Losses, Spec, Tokens
 from jepagym.core.layers import Standardise
 from jepagym.worldmodels.backbone import FrameBackbone, SlotBackbone, TwoPathBackbone
 from jepagym.worldmodels.codebook import SeenCodes
-from jepagym.worldmodels.corruption import corrupt, strengths
+from jepagym.worldmodels.corruption import corrupt, perturb, strengths
 from jepagym.worldmodels.embedding import slots_of
 from jepagym.worldmodels.settings import WorldModelConfig
 
@@ -47,8 +47,8 @@ class BlockModel(nn.Module):
         settings, shown = self.settings, self.spec.context
         strength = strengths(len(clip.vectors), settings, clip.vectors.device)
         inputs = self.standardised(corrupt(clip[:, :shown], strength, settings, self.codes), self.reads)
-        if self.reads != "indices" and settings.input_noise:
-            inputs = inputs + settings.input_noise * strength[..., None] * torch.randn_like(inputs)
+        if self.reads != "indices":
+            inputs = perturb(inputs, strength, settings)
         whole = self.standardised(clip, self.predicts)
 
         if settings.loss_slots is None:
@@ -73,7 +73,9 @@ class BlockModel(nn.Module):
 
     def departures(self) -> list[str]:
         names = ["layout", "position_std", "replace", "swap", "vary_corruption", "loss_slots", "steady_weight"]
-        names += ["standardise", "input_noise"] * (self.reads != "indices") + ["requantize"] * (self.codes is not None)
+        names += ["standardise", "input_noise", "blend"] * (self.reads != "indices") + ["requantize"] * (
+            self.codes is not None
+        )
         return departures(self.settings, *names)
 
 

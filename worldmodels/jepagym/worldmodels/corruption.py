@@ -39,3 +39,14 @@ def corrupt(context: Tokens, strength: Tensor, settings: WorldModelConfig, codes
             torch.arange(slots, device=device),
         ]
     return context
+
+
+def perturb(vectors: Tensor, strength: Tensor, settings: WorldModelConfig) -> Tensor:
+    """Errors that only a continuous rollout makes, on `[B, T, slots, dim]`."""
+    if settings.blend:
+        # Drift runs towards other frames, a few directions among hundreds, which even strong noise hardly touches.
+        others = vectors.flatten(0, 1)[torch.randperm(vectors.shape[0] * vectors.shape[1])].view_as(vectors)
+        vectors = vectors.lerp(others, settings.blend * strength[..., None] * torch.rand_like(vectors[:, :, :1, :1]))
+    if settings.input_noise:
+        vectors = vectors + settings.input_noise * strength[..., None] * torch.randn_like(vectors)
+    return vectors

@@ -78,7 +78,7 @@ def _compare(name: str, stated: Metric, found: Metric) -> Iterator[str]:
             says, gives = getattr(ours, field), getattr(truth, field)
             require(
                 _close(says, gives, TOLERANCE.get(name, 1e-9)),
-                f"entry.metrics.{path}.{field} is {says}, but the evidence gives {gives}. Submit the run again, unedited.",
+                f"entry.metrics.{path}.{field} is {says}, but the evidence gives {gives}. Submit the run again.",
             )
 
 

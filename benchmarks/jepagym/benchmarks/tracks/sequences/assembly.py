@@ -43,7 +43,7 @@ def assemble(
     recipes: Mapping[str, Recipe],
     first_only: bool = False,
 ) -> Assembly:
-    """`recipes` has each pair's recipe under the pair's name. `first_only` stops at the first world model that applies."""
+    """`recipes` has a recipe for each pair's name. `first_only` stops at the first world model that applies."""
     recipe = recipes[f"{tokenizer.name}+{world_models[0].name}"]
     encoder = _build(tokenizer, spec, recipe.tokenizer, ("encode", "slots", "dim"))
     model, device = encoder.model, torch.device(spec.device)

@@ -28,7 +28,7 @@ class RuleForecaster:
 
 @dataclass(frozen=True)
 class AgentForecaster:
-    """Plays a blind episode: the context frame by frame, then black. A reward would reveal the truth, so there is none."""
+    """Plays a blind episode: the context frame by frame, then black. It gets no reward, which reveals the truth."""
 
     agent: Agent
     world: FactorWorld

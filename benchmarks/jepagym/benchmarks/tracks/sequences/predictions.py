@@ -21,9 +21,10 @@ class Predictions:
         """Check that every episode is there with the right shape, which needs only the files' headers."""
         found = find_episodes(folder)
         missing = [episode_stem(number) for number in range(exam.count) if number not in found]
+        more = ", ..." if len(missing) > 5 else ""
         require(
             not missing,
-            f"{folder} lacks {len(missing)} of {exam.count} episodes: {', '.join(missing[:5])}{', ...' * (len(missing) > 5)}. "
+            f"{folder} lacks {len(missing)} of {exam.count} episodes: {', '.join(missing[:5])}{more}. "
             "Add each as .npz, .npy or a folder of PNG files, or score fewer with --episodes.",
         )
         files = [found[number] for number in range(exam.count)]

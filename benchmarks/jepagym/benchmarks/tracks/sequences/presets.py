@@ -26,9 +26,8 @@ _BALLS_QUICK = (
     | section("tokenizer.semantic", slots=8, dim=16)
     | section("tokenizer.quantizer", codes=256)
     | section("tokenizer.train", steps=500)
-    | section("world_model", width=96)
+    | section("world_model", width=96, input_noise=0.2, blend=0.4)
     | section("world_model.train", steps=1500)
-    | {"r2r_concat.input_noise": 0.5, "r2r_avgpool.input_noise": 0.5}
     | section("decoder", patch=16, width=16, depth=1, heads=2)
     | section("decoder.train", steps=1000, lr=1e-2)
 )
@@ -49,7 +48,7 @@ _SPRITES_QUICK = (
     | section("tokenizer.quantizer", codes=128)
     | section("tokenizer.train", steps=1000)
     | section("world_model", width=64, replace=0.1)
-    | section("world_model.train", steps=8000, betas=(0.9, 0.98), weight_decay=0.5)
+    | section("world_model.train", steps=4000, betas=(0.9, 0.98), weight_decay=0.5)
     | {"r2r_concat.input_noise": 0.5, "r2r_avgpool.input_noise": 0.5}
 )
 

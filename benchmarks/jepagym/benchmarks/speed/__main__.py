@@ -1,0 +1,39 @@
+"""`python -m jepagym.benchmarks.speed [PART ...]`."""
+
+import argparse
+from importlib import import_module
+
+import torch
+
+from jepagym.benchmarks.reports.terminal import show
+from jepagym.core.runtime import hardware
+from jepagym.leaderboards.tables import Cell, Table
+
+PARTS = ("environments",)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m jepagym.benchmarks.speed", description="Run on a quiet machine.")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="which parts (default: all)")
+    for part in parser.parse_args().only:
+        rows = [
+            [
+                Cell(race.what),
+                _cell(race.ours),
+                Cell(race.unit),
+                Cell(race.baseline_name),
+                _cell(race.baseline),
+                _cell(race.ours / race.baseline),
+            ]
+            for race in import_module(f"{__package__}.{part}").races()
+        ]
+        columns = ["what", "ours", "unit", "baseline", "its figure", "ratio"]
+        show([Table(f"{part} ({hardware(torch.device('cpu'))})", columns, rows)])
+
+
+def _cell(value: float) -> Cell:
+    return Cell(f"{value:,.0f}" if value >= 100 else f"{value:.3g}", value)
+
+
+if __name__ == "__main__":
+    main()

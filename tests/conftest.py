@@ -1,0 +1,74 @@
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from jepagym.benchmarks.cli import main
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+def shared(relative):
+    """Real data and weights that can't be shipped with the project. Tests that need them skip where they are absent."""
+    path = ROOT.parent / "shared" / relative
+    if not path.exists():
+        pytest.skip(f"{relative} is not beside the repository")
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_lpips_download(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCH_HOME", str(tmp_path_factory.mktemp("torch")))
+        patch.delenv("JEPAGYM_LPIPS_WEIGHTS", raising=False)
+        patch.setattr("jepagym.benchmarks.scoring.perceptual.reachable", lambda url: False)
+        yield
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder. Plug-ins imported from it are forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLES)])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield tmp_path
+    for path in tmp_path.glob("*.py"):
+        sys.modules.pop(path.stem, None)
+
+
+@pytest.fixture
+def cli(here, capsys):
+    """Run the command in `here`, check its status, and return what it printed."""
+
+    def call(line, *more, status=0):
+        capsys.readouterr()
+        found = main([*line.split(), *map(str, more)])
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed.out + printed.err
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def page():
+    """A page in a real browser, which fails the test on any script error or request to the network."""
+    from shutil import which
+
+    from playwright.sync_api import sync_playwright
+
+    if not which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=which("chromium"), args=["--disable-quic"])
+        opened, problems = browser.new_page(), []
+        opened.on("pageerror", problems.append)
+        opened.route("http*://**", lambda route: (problems.append(route.request.url), route.abort()))
+        yield opened
+        browser.close()
+    assert not problems

@@ -1,0 +1,117 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.error import ResetNeeded
+from gymnasium.utils.env_checker import check_env
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3.common import env_checker
+
+import jepagym.envs  # noqa: F401
+from jepagym.core.errors import InputError
+
+IDS = [name for name in gymnasium.registry if name.startswith("jepagym/")]
+BALLS = "jepagym/BlinkingBall-v1"
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize("mode", ["observed", "blind"])
+@pytest.mark.parametrize("name", IDS)
+def test_both_checkers_pass_without_warnings(name, mode):
+    check_env(gymnasium.make(name, mode=mode, render_mode="rgb_array").unwrapped)
+    check_env(gymnasium.make(name, mode=mode, action="frame", reveal=True).unwrapped)
+    env_checker.check_env(gymnasium.make(name, mode=mode, render_mode="rgb_array"), skip_render_check=False)
+
+
+@pytest.mark.parametrize("name", IDS)
+def test_a_spec_survives_json(name):
+    spec = gymnasium.make(name, horizon=3).spec
+    assert gymnasium.make(type(spec).from_json(spec.to_json())).unwrapped.game.horizon == 3
+
+
+@pytest.mark.parametrize("action", ["factors", "frame"])
+@pytest.mark.parametrize("name", IDS)
+def test_the_truth_earns_every_reward_after_the_context(name, action):
+    env = gymnasium.make(name, action=action, split="test", horizon=70, reveal=True)
+    world = env.unwrapped.game.world
+    episode, times = world.episodes("test", np.array([5])), np.arange(world.context + 70)[None]
+    frames, factors = world.frames(episode, times)[0], world.events(episode, times)[0, :, : len(world.factors)]
+    assert np.array_equal(env.reset(options={"episode": 5})[0], frames[0])
+    observations, rewards, terminated, truncated, infos = zip(
+        *map(env.step, (frames if action == "frame" else factors)[1:]), strict=True
+    )
+    assert np.array_equal(observations, frames[1:])
+    assert np.array_equal([info["factors"] for info in infos], factors[1:])
+    assert rewards == (0.0,) * (world.context - 1) + (1.0,) * 70
+    assert not any(terminated) and np.flatnonzero(truncated).tolist() == [len(frames) - 2]
+    env.reset(options={"episode": 5})
+    assert not any(env.step(stale)[1] for stale in (frames if action == "frame" else factors)[:-1])
+
+
+@pytest.mark.parametrize("name", IDS)
+@given(seed=st.integers(0, 10**6))
+def test_blind_mode_shows_nothing_after_the_context(name, seed):
+    env = gymnasium.make(name, mode="blind", horizon=66, render_mode="rgb_array").unwrapped
+    context, action = env.game.world.context, env.action_space.sample()
+    assert env.reset(seed=seed)[1] == {}
+    for time in range(1, context + 66):
+        observation, *_, info = env.step(action)
+        assert info == {} and observation.any() == env.render().any() == (time < context)
+
+
+@pytest.mark.parametrize(("name", "mode"), list(zip(IDS, ["observed", "blind", "observed"], strict=False)))
+def test_native_sync_and_spawned_vector_envs_agree_across_resets(name, mode):
+    kinds = {"vector_entry_point": {}, "sync": {}, "async": {"context": "spawn"}}
+    envs = [
+        gymnasium.make_vec(name, 2, kind, options, mode=mode, horizon=9, reveal=True) for kind, options in kinds.items()
+    ]
+    try:
+        results = [[env.reset(seed=3)] for env in envs]
+        guess = results[0][0][1]["factors"]
+        for env, own in zip(envs, results, strict=True):
+            own += [env.step(guess) for _ in range(50)]
+    finally:
+        for env in envs:
+            env.close()
+    np.testing.assert_equal(results[0], results[1])
+    np.testing.assert_equal(results[0], results[2])
+    steps = results[0][1:]
+    assert sum(step[1].sum() for step in steps) > 0
+    ends = [time for time, step in enumerate(steps[:-1]) if step[3].all()]
+    assert len(ends) == 3 and not any(steps[end + 1][1].any() for end in ends)
+
+
+def test_seeding_again_gives_the_bytes_of_a_new_environment():
+    used, new = gymnasium.make(IDS[1]), gymnasium.make(IDS[1])
+    used.reset(seed=1)
+    for _ in range(7):
+        used.step([0, 0])[0][:] = 9  # a caller may do as it likes with its observation
+    np.testing.assert_equal([used.reset(seed=1), used.step([0, 0])], [new.reset(seed=1), new.step([0, 0])])
+
+
+def test_steps_before_reset_and_after_the_end():
+    env = gymnasium.make(BALLS, horizon=1).unwrapped
+    for unready in (env, gymnasium.make_vec(BALLS, 1)):
+        with pytest.raises(ResetNeeded):
+            unready.step([0, 0])
+    env.reset()
+    while not env.step([0, 0])[3]:
+        pass
+    with pytest.raises(ResetNeeded):
+        env.step([0, 0])
+
+
+@pytest.mark.parametrize("action", [[4, 0], [0, 5], [-1, 0], [0.5, 1.0], [0], 0, None, "up", [[0], [0, 1]]])
+def test_actions_outside_the_space(action):
+    for env, given_action in [(gymnasium.make(BALLS).unwrapped, action), (gymnasium.make_vec(BALLS, 1), [action])]:
+        env.reset()
+        with pytest.raises(InputError, match="outside the action space"):
+            env.step(given_action)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"mode": "x"}, {"action": "x"}, {"split": "x"}, {"horizon": 0}, {"balls": 99}, {"ball": 3}]
+)
+def test_bad_settings(settings):
+    with pytest.raises(InputError, match=next(iter(settings))):
+        gymnasium.make(BALLS, **settings)

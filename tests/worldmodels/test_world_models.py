@@ -1,0 +1,89 @@
+import pkgutil
+from itertools import islice
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jepagym.core.interfaces import Spec, Tokens
+from jepagym.core.layers import patchify
+from jepagym.core.training import TrainConfig, endless, fit
+from jepagym.worldmodels import WORLD_MODELS, rollout
+from jepagym.worldmodels.corruption import corrupt
+from jepagym.worldmodels.pixel_decoder import DecoderConfig, PixelDecoder, likeliest
+from jepagym.worldmodels.settings import WorldModelConfig
+
+SPEC = Spec("test", (8, 12, 3), context=2, block=2, slots=2, dim=3, vocabulary=3)
+
+
+def lookup(indices):
+    return torch.eye(3)[indices]
+
+
+def counting(starts, length):
+    indices = ((starts[:, None] + torch.arange(length)) % 3)[..., None].expand(-1, -1, 2)
+    return Tokens(lookup(indices), indices)
+
+
+@pytest.mark.parametrize("layout", ["slot", "frame", "two_path"])
+@pytest.mark.parametrize("name", WORLD_MODELS)
+def test_each_model_learns_to_count_and_keeps_counting(name, layout, tmp_path):
+    torch.manual_seed(0)
+    settings = WorldModelConfig(layout=layout, width=16, depth=1, position_std=1, standardise=True, input_noise=0.2)
+    model = pkgutil.resolve_name(WORLD_MODELS[name])(spec=SPEC, config=settings)
+
+    def clips():
+        return counting(torch.randint(3, (16,)), 4)
+
+    budget = TrainConfig(steps=60, lr=2e-2, precision="float32")
+    fit(model, endless(clips), budget, tmp_path, seed=0, device=torch.device("cpu"), label=name, sample=clips)
+    truth = counting(torch.arange(3), 22)
+    predicted = torch.cat(list(islice(rollout.rollout(model, truth[:, :2], lookup), 10)), dim=1)
+    indices = predicted if model.predicts == "indices" else predicted.argmax(dim=-1)
+    assert (indices == truth.indices[:, 2:]).all()
+
+
+class RandomMap:
+    predicts = "indices"
+
+    def __init__(self, seed):
+        self.table, self.calls = torch.randint(3, (81, 2, 2), generator=torch.Generator().manual_seed(seed)), 0
+
+    def predict(self, context):
+        self.calls += 1
+        return self.table[context.indices.flatten(1) @ 3 ** torch.arange(4)]
+
+
+@given(seed=st.integers(0, 1000), memory=st.sampled_from([3, 2000]))
+def test_the_looping_rollout_equals_the_plain_one(seed, memory):
+    context, model = counting(torch.arange(3), 2), RandomMap(seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rollout, "MOST_REMEMBERED_BLOCKS", memory)
+        looping = torch.stack(list(islice(rollout.LoopingRollout(model, context, lookup), 150)))
+    assert model.calls <= 81 or memory == 3
+    assert torch.equal(looping, torch.stack(list(islice(rollout.rollout(model, context, lookup), 150))))
+
+
+def test_corruption_changes_the_stated_share_and_keeps_tokens_in_their_slot():
+    torch.manual_seed(0)
+    indices = torch.arange(200 * 6 * 4).view(200, 6, 4)
+    tokens = Tokens(indices[..., None].float(), indices)
+    damaged = corrupt(tokens, torch.ones(200, 1, 1), WorldModelConfig(replace=0.1), None)
+    assert (damaged.indices != indices).float().mean() == pytest.approx(0.1, abs=0.015)
+    assert torch.equal(damaged.indices % 4, indices % 4) and torch.equal(
+        damaged.vectors[..., 0].long(), damaged.indices
+    )
+
+
+def test_the_fast_argmax_equals_torchs_even_on_ties():
+    logits = torch.randint(-2, 2, (5, 4, 7, 16), generator=torch.Generator().manual_seed(0)).float()
+    assert torch.equal(likeliest(logits).long(), logits.argmax(dim=-2))
+
+
+@torch.no_grad()
+def test_the_decoder_puts_each_pixel_where_its_loss_looks_for_it():
+    decoder = PixelDecoder(SPEC, DecoderConfig(patch=4, width=8, depth=1), "indices", classes=7)
+    tokens, backdrop = torch.tensor([[0, 1], [2, 2]]), torch.rand(1, 3, 8, 12)
+    classes = decoder.classify(tokens, backdrop)
+    assert torch.equal(patchify(classes[:, None], 4).long(), decoder(tokens, backdrop).argmax(dim=-2))
