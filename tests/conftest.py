@@ -22,11 +22,11 @@ def shared(relative):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_lpips_download(tmp_path_factory):
+def no_downloads(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_HOME", str(tmp_path_factory.mktemp("torch")))
         patch.delenv("JEPAGYM_LPIPS_WEIGHTS", raising=False)
-        patch.setattr("jepagym.benchmarks.scoring.perceptual.reachable", lambda url: False)
+        patch.setattr("jepagym.benchmarks.network.reachable", lambda url: False)
         yield
 
 

@@ -8,10 +8,11 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from jepagym.benchmarks.network import reachable
 from jepagym.benchmarks.scoring import bootstrap
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.frames import Chunk
-from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable, reachable
+from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
 from jepagym.core.errors import InputError
@@ -224,6 +225,6 @@ def test_lpips_never_runs_on_a_random_backbone(tmp_path):
 
 
 def test_a_server_that_never_answers_is_given_up_on(monkeypatch):
-    monkeypatch.setattr("jepagym.benchmarks.scoring.perceptual.NETWORK_SECONDS", 0.2)
+    monkeypatch.setattr("jepagym.benchmarks.network.NETWORK_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert not reachable(f"http://127.0.0.1:{silent.getsockname()[1]}/")

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import inspect
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -69,6 +70,11 @@ def resolve_all(
             plugin = replace(plugin, name=f"{plugin.name}#{len(plugins) + 1}")
         plugins.setdefault(plugin.name, plugin)
     return list(plugins.values())
+
+
+def is_name_or_path(given: Any) -> bool:
+    """As against `module:factory` or a live object. A path that exists wins, since one may hold a colon."""
+    return isinstance(given, os.PathLike) or (isinstance(given, str) and (":" not in given or Path(given).exists()))
 
 
 def arguments_for(role: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from jepagym.core.config import changed
-from jepagym.core.errors import unknown
+from jepagym.core.errors import require, unknown
 
 T = TypeVar("T")
 Settings = Mapping[str, Any]
@@ -30,6 +30,11 @@ def resolve_settings(defaults: T, layers: list[Settings], roles: Mapping[str, st
             if name in roles and name in chosen:
                 changes[f"{roles[name]}.{rest}"] = value
     return changed(defaults, changes)
+
+
+def require_named_in_use(settings: Settings, roles: Mapping[str, str], in_use: list[str]) -> None:
+    for name in {key.partition(".")[0] for key in settings} & roles.keys():
+        require(name in in_use, f"--set {name}.* has no effect, since this run does not train {name}. Drop it.")
 
 
 def section(prefix: str, **values: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Request:
     args: Mapping[str, Any] = field(default_factory=dict)
     study: str | None = None
     split: str = "test"
-    seeds: Sequence[int] = (0,)
+    seeds: Sequence[int] = ()
     episodes: int | None = None
     horizon: int | None = None
     batch_size: int | None = None
@@ -37,12 +37,15 @@ class Request:
             raise unknown("preset", self.preset, PRESETS)
         if self.split not in ("val", "test"):
             raise unknown("split", self.split, ["val", "test"])
-        require(1 <= len(self.seeds) <= MAX_SEEDS, f"Give from 1 to {MAX_SEEDS} seeds.")
+        require(len(self.seeds) <= MAX_SEEDS, f"Give at most {MAX_SEEDS} seeds.")
         for seed in self.seeds:
             require_whole("A seed", seed, 0, 2**32 - 1)
         require(len(set(self.seeds)) == len(self.seeds), "A seed is repeated, and would count twice. Give each once.")
         if self.batch_size is not None:
             require_whole("--batch-size", self.batch_size, 1, 65_536)
+
+    def seeds_or(self, count: int = 1) -> list[int]:
+        return list(self.seeds or range(count))
 
     def refuse(self, track: str, *names: str) -> None:
         """Flags that a track has no use for are errors, not silently ignored."""

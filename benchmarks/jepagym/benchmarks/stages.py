@@ -1,6 +1,6 @@
 """Training stages. A stage is skipped when its weights exist under the same key, which also gives resume."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch import nn
 
+from jepagym.benchmarks.plugins import Plugin
 from jepagym.benchmarks.run_folder import short_key
 from jepagym.core import __version__, checkpoint
 from jepagym.core.config import as_dict
 from jepagym.core.console import note
-from jepagym.core.runtime import derive_seed, hardware
+from jepagym.core.errors import require
+from jepagym.core.interfaces import Spec
+from jepagym.core.runtime import derive_seed, hardware, seeded
 from jepagym.core.training import CHECKPOINT, TrainConfig, fit
 
-WEIGHTS = "weights.safetensors"
+STAGES, WEIGHTS = "stages", "weights.safetensors"
 
 
 @dataclass(eq=False)
@@ -29,6 +32,7 @@ class Stage:
     seed: int
     arguments: Mapping[str, Any] | None = None  # a plug-in's; None for our own models
     upstream: "Stage | None" = None
+    frame_shape: tuple[int, int, int] | None = None  # kept with the weights, so a tokenizer can be rebuilt from them
     folder: Path | None = None
     record: dict[str, Any] = field(default_factory=dict)
     checksum: str = ""
@@ -54,6 +58,22 @@ class Stage:
         self.folder, self.record, self.checksum = folder, saved.record, checkpoint.checksum(saved.tensors)
 
 
+def build_stage(
+    plugin: Plugin, spec: Spec, settings: Any, needs: Sequence[str], upstream: Stage | None = None
+) -> Stage:
+    with seeded(spec.seed, plugin.role, "weights"), torch.enable_grad():
+        model = plugin.build(spec, settings, needs)
+    if isinstance(model, nn.Module):
+        model.to(spec.device).eval()
+    trainable = isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
+    require(
+        trainable or not hasattr(model, "loss"),
+        f"{plugin.name} has a loss, but is not a torch.nn.Module with parameters to train. Make it one, or drop loss.",
+    )
+    arguments = None if plugin.builtin else plugin.arguments
+    return Stage(plugin.role, plugin.name, model, settings, spec.seed, arguments, upstream, spec.frame_shape)
+
+
 class Stages:
     """The stages kept in one folder. `data` identifies the protocol and the training data."""
 
@@ -62,10 +82,17 @@ class Stages:
         for path in root.glob("*/[!.]*.safetensors"):
             checkpoint.load(path)  # a corrupt file stops the run now, and not after other stages have trained
 
-    def train(self, stage: Stage, batches: Callable[[int], Iterator[Any]], sample: Callable[[], Any]) -> None:
+    def train(
+        self,
+        stage: Stage,
+        batches: Callable[[int], Iterator[Any]],
+        sample: Callable[[], Any],
+        feed: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`feed` describes whatever shapes this stage's batches alone."""
         if stage.folder is not None:
             return
-        description = self._describe(stage)
+        description = self._describe(stage) | dict(feed or {})
         folder = self.root / f"{stage.role}-{short_key(description)}"
         label = f"{stage.role.replace('_', ' ')} {stage.name}, seed {stage.seed}"
         if stage.rests_on_plugin and not self.reuse_plugins:  # we can't see whether the user's code has changed
@@ -74,7 +101,7 @@ class Stages:
         if (folder / WEIGHTS).exists():
             note(f"{label}: already trained")
         else:
-            record = description | self._fit(stage, batches, sample, folder, label)
+            record = description | {"frame_shape": stage.frame_shape} | self._fit(stage, batches, sample, folder, label)
             weights = stage.model.state_dict() if isinstance(stage.model, nn.Module) else {}
             checkpoint.save(folder / WEIGHTS, weights, record)
             (folder / CHECKPOINT).unlink(missing_ok=True)

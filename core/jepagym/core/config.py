@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
 
@@ -17,7 +17,7 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 def config(cls: type[T]) -> type[T]:
     """Make a frozen dataclass whose annotations are checked on construction."""
     rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
-    return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)
+    return cast(type[T], pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules))
 
 
 def as_dict(settings: Any) -> dict[str, Any]:

@@ -1,14 +1,24 @@
 """What a model must offer to be trained and scored. Ours and a user's go through the same protocols."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-__all__ = ["Agent", "DiscreteTokenizer", "Forecaster", "Losses", "Spec", "Tokenizer", "Tokens", "WorldModel"]
+__all__ = [
+    "Agent",
+    "DiscreteTokenizer",
+    "Forecaster",
+    "Losses",
+    "Spec",
+    "Tokenizer",
+    "Tokens",
+    "ViTAdapter",
+    "WorldModel",
+]
 
 Losses = Mapping[str, Tensor]
 """Named, already weighted terms. The training loop logs each and minimises their sum."""
@@ -102,3 +112,45 @@ class WorldModel(Protocol):
 
     def predict(self, context: Tokens) -> Tensor:
         """From tokens `[batch, context, ...]`, the next block `[batch, block, ...]` in the form of `predicts`."""
+
+
+class ViTAdapter(Protocol):
+    """Opens a vision transformer to the repair track.
+
+    Each block takes tokens `[1, tokens, width]` as its first argument and returns the next ones, alone or first in a
+    tuple. The patches come last, in reading order, after any class or register tokens.
+    """
+
+    @property
+    def model(self) -> nn.Module:
+        """All the weights."""
+
+    @property
+    def side(self) -> int: ...
+
+    @property
+    def patch(self) -> int: ...
+
+    @property
+    def mean(self) -> Sequence[float]:
+        """The RGB in [0, 1] that fills a mask: the mean of the model's normalisation."""
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]: ...
+
+    @property
+    def attention(self) -> Sequence[nn.Module]:
+        """Each block's attention sublayer, or nothing if that site isn't wanted. Likewise `mlp`."""
+
+    @property
+    def mlp(self) -> Sequence[nn.Module]: ...
+
+    @property
+    def norm(self) -> Callable[[Tensor], Tensor]:
+        """From the last block's output to the final one."""
+
+    def forward(self, images: Tensor) -> object:
+        """Run the blocks on `[1, 3, side, side]` in [0, 1], normalising as the model needs."""
+
+    def untrained(self) -> "ViTAdapter":
+        """The same architecture with fresh weights."""

@@ -72,7 +72,7 @@ class BallCanvas:
 
     def locate(self, frames: Frames, balls: int) -> Ints:
         """The layouts of true frames `[B, size, size, 3]`. The first lit pixel is always the top of the next ball."""
-        lit = frames.any(axis=-1)
+        lit = frames.max(axis=-1) > 0
         rows, columns = np.nonzero(self.disc)
         layouts = np.empty((len(frames), balls, 2), np.int64)
         for ball in range(balls):

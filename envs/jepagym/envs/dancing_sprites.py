@@ -118,7 +118,7 @@ class DancingSprites(FactorWorld):
 def _colour_cycles(colours: int) -> list[list[tuple[int, ...]]]:
     """For each pattern, its colour cycles, each written from its first rotation in dictionary order."""
     hues = range(colours)
-    words = [
+    words: list[list[tuple[int, ...]]] = [
         [tuple(dict.fromkeys((start + hop * t) % colours for t in hues)) for start in hues for hop in hues[1:]],
         list(permutations(hues, 2)),
         [(a, b, c, b) for a, b, c in permutations(hues, 3)],

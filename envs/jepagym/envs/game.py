@@ -50,7 +50,7 @@ class Game:
     def _action_shape(self) -> tuple[int, ...]:
         return self.world.frame_shape if self.action == "frame" else self._sizes.shape
 
-    def observation_space(self) -> spaces.Box:
+    def observation_space(self) -> spaces.Space[Any]:
         return spaces.Box(0, 255, self.world.frame_shape, np.uint8)
 
     def action_space(self) -> spaces.Space[Any]:

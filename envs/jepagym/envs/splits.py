@@ -28,7 +28,8 @@ def _splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def draws(purpose: str, numbers: Ints, count: int) -> Ints:
     """`count` random integers below 2**63 for each number. NumPy's generators don't promise a stable stream."""
     streams = _splitmix64(_splitmix64(numbers.astype(np.uint64)) ^ np.uint64(stable_hash(purpose)))
-    return (_splitmix64(streams[:, None] + np.arange(count, dtype=np.uint64)) >> np.uint64(1)).astype(np.int64)
+    states = np.add.outer(streams, np.arange(count, dtype=np.uint64))
+    return (_splitmix64(states) >> np.uint64(1)).astype(np.int64)
 
 
 def cut(items: Iterable[T], *salt: object) -> dict[Split, list[T]]:

@@ -11,7 +11,16 @@ from jepagym.leaderboards.schema import Budget, Entry, Figure
 
 MISSING = "-"
 LABELS = {"mse": "MSE", "lpips": "LPIPS", "aurc": "AURC", "knn_top1": "k-NN top1"}
-ORDER = ("event_accuracy", "(any factor's accuracy)", "survival", "pixel_accuracy", "mse", "lpips")
+REPAIR_METRICS = (
+    *("aurc", "onset_depth", "window_mean", "peak_drift", "peak_depth", "log_dominance", "log_dominance_inner"),
+    *("selectivity", "rescue_drop", "rescue_drop_random", "rescue_drop_p", "bridge", "bridge_of_mean"),
+    *("sae_variance_explained", "sae_l0", "sae_dead"),
+)
+ORDER = (
+    *("event_accuracy", "(any factor's accuracy)", "survival", "pixel_accuracy", "mse", "lpips"),
+    *("linear_top1", "linear_top5", "knn_top1", "effective_rank"),
+    *REPAIR_METRICS,
+)
 DECIMALS = {"mse": 5, "survival": 1, "effective_rank": 1, "log_dominance": 2, "log_dominance_inner": 2, "sae_l0": 1}
 
 

@@ -7,3 +7,9 @@ TOKENIZERS = {
     "ijepa": "jepagym.tokenizers.ijepa:IJEPA",
     "lifs_jepa": "jepagym.tokenizers.lifs_jepa:LIFSJEPA",
 }
+
+# These give one vector an image, and so run on the image tracks only.
+TWO_VIEW = {
+    "two_view_jepa": "jepagym.tokenizers.two_view:TwoViewJEPA",
+    "two_view_lifs_jepa": "jepagym.tokenizers.two_view:TwoViewLIFSJEPA",
+}

@@ -5,6 +5,7 @@ import math
 from timm.layers import Mlp
 from torch import Tensor, nn
 
+from jepagym.core.config import departures
 from jepagym.core.interfaces import Losses, Spec, Tokens
 from jepagym.core.layers import take
 from jepagym.tokenizers.masked_jepa import MaskedJEPA
@@ -25,10 +26,21 @@ class IJEPA(MaskedJEPA):
         target = take(self.patch_targets(self.target_encoder(frames)), hidden.flatten(1))
         context = self.encoder(frames, visible)
         prediction = self.predictor(self.project(context, visible), visible, hidden)
-        return regularised(self.distance(prediction, target), prediction, self.settings.weights)
+        error = self.distance(prediction, target)
+        self._figures = {
+            "prediction_loss": error.detach(),
+            "embedding_variance": context.detach().mean(1).var(0).mean(),
+        }
+        return regularised(error, prediction, self.settings.weights)
+
+    def monitor(self) -> dict[str, float]:
+        return {name: float(figure) for name, figure in self._figures.items()}
 
     def project(self, context: Tensor, visible: Tensor) -> Tensor:
         return self.projector(context)
 
     def encode(self, frames: Tensor) -> Tokens:
         return Tokens(self.target_encoder(frames))
+
+    def departures(self) -> list[str]:
+        return super().departures() + [f"weights.{each}" for each in departures(self.settings.weights, "prediction")]

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from jepagym.core.interfaces import Losses, Spec
@@ -29,8 +30,10 @@ class LIFSJEPA(IJEPA):
         self.operator.after_step()
 
     def monitor(self) -> dict[str, float]:
-        return self.operator.diagnostics(*self._latest)
+        return super().monitor() | self.operator.diagnostics(*self._latest)
 
-    def departures(self) -> list[str]:
-        weight = self.settings.weights.prediction
-        return super().departures() + [f"weights.prediction={weight}"] * (weight != 1)
+    @torch.no_grad()
+    def gates(self, frames: Tensor) -> Tensor:
+        """Each patch's mixture over the maps, `[B, patches, maps]`."""
+        context = self.encoder(frames)
+        return self.operator.weights(self.projector(context), context).expand(-1, self.slots, -1)

@@ -47,7 +47,7 @@ class ViT(nn.Module):
 
     def __init__(self, settings: EncoderConfig, grid: Grid, slots: int = 0, anchor: float = 0.0) -> None:
         super().__init__()
-        self.settings, self.grid, self.slots = settings, grid, slots
+        self.settings, self.grid, self.slots, self.anchor = settings, grid, slots, anchor
         self.embed = nn.Linear(3 * settings.patch**2, settings.width)
         self.semantic = learned_table(slots, settings.width, std=0.02)
         if settings.positions == "learned":

@@ -1,6 +1,6 @@
 """What our world models share: they read a context of tokens and predict the next block."""
 
-from typing import ClassVar
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -11,23 +11,26 @@ from jepagym.core.layers import Standardise
 from jepagym.worldmodels.backbone import FrameBackbone, SlotBackbone, TwoPathBackbone
 from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.corruption import corrupt, perturb, strengths
-from jepagym.worldmodels.embedding import slots_of
+from jepagym.worldmodels.embedding import PrincipalComponents, slots_of
 from jepagym.worldmodels.settings import WorldModelConfig
 
 
 class BlockModel(nn.Module):
-    reads: ClassVar[Form]
-    predicts: ClassVar[Form]
+    reads: Form
+    predicts: Form
 
     def __init__(self, spec: Spec, config: WorldModelConfig) -> None:
         super().__init__()
         self.settings, self.spec = config, spec
-        self.standardise = Standardise(slots_of(self.reads, spec), spec.dim)
         self.codes = SeenCodes(spec.vocabulary, spec.dim) if spec.vocabulary else None
-        self.backbone = self.make_backbone((spec.vocabulary or 0) if self.predicts == "indices" else spec.dim)
+        self.standardise: Standardise | PrincipalComponents = Standardise(slots_of(self.reads, spec), spec.dim)
+        if config.components and self.predicts != "indices":
+            self.standardise = PrincipalComponents(slots_of(self.reads, spec), spec.dim, config.components)
+            spec = replace(spec, slots=1, dim=config.components)
+        self.backbone = self.make_backbone(spec, (spec.vocabulary or 0) if self.predicts == "indices" else spec.dim)
 
-    def make_backbone(self, outputs: int) -> nn.Module:
-        arguments = (self.settings, self.spec, self.reads, outputs)
+    def make_backbone(self, spec: Spec, outputs: int) -> nn.Module:
+        arguments = (self.settings, spec, self.reads, outputs)
         if self.settings.layout == "two_path":
             return TwoPathBackbone(*arguments, self.codes, tied=self.predicts == "indices")
         return SlotBackbone(*arguments) if self.settings.layout == "slot" else FrameBackbone(*arguments)
@@ -76,7 +79,7 @@ class BlockModel(nn.Module):
         names += ["standardise", "input_noise", "blend"] * (self.reads != "indices") + ["requantize"] * (
             self.codes is not None
         )
-        return departures(self.settings, *names)
+        return departures(self.settings, *names, *["components"] * (self.predicts != "indices"))
 
 
 def _changes(clip: Tensor) -> Tensor:

@@ -26,3 +26,34 @@ class SlotIndexEmbedding(nn.Module):
 
 def vector_embedding(inputs: int, width: int, norm: bool) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width) if norm else nn.Identity())
+
+
+class PrincipalComponents(nn.Module):
+    """A frame's vectors `[..., slots, dim]` as one token of whitened components `[..., 1, count]`, and back.
+
+    A squared error otherwise neglects the directions of little variance, and the colour is often one of them.
+    """
+
+    mean: Tensor
+    axes: Tensor
+    stds: Tensor
+
+    def __init__(self, slots: int, dim: int, count: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(slots, dim))
+        self.register_buffer("axes", torch.eye(count, slots * dim))
+        self.register_buffer("stds", torch.ones(count))
+
+    def fit(self, sample: Tensor) -> None:
+        rows = sample.reshape(-1, self.mean.numel()).double()
+        variances, axes = torch.linalg.eigh(rows.T.cov().reshape(rows.shape[1], -1))
+        real = (variances > 1e-7 * variances[-1]).nonzero().flatten().flip(0)[: len(self.stds)]  # the rest is rounding
+        self.mean.copy_(rows.mean(dim=0).view_as(self.mean))
+        self.axes.zero_()[: len(real)] = axes.T[real]
+        self.stds[: len(real)] = variances[real].sqrt()
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return ((vectors - self.mean).flatten(-2) @ self.axes.T / self.stds)[..., None, :]
+
+    def undo(self, components: Tensor) -> Tensor:
+        return ((components[..., 0, :] * self.stds) @ self.axes).unflatten(-1, self.mean.shape) + self.mean

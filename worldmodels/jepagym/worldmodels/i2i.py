@@ -3,12 +3,13 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from jepagym.core.interfaces import Form
 from jepagym.worldmodels.block_model import BlockModel
 
 
 class I2I(BlockModel):
-    reads = "indices"
-    predicts = "indices"
+    reads: Form = "indices"
+    predicts: Form = "indices"
 
     def errors(self, outputs: Tensor, future: Tensor) -> Tensor:
         return F.cross_entropy(outputs.flatten(0, -2), future.flatten(), reduction="none").view(future.shape)

@@ -11,7 +11,7 @@ from jepagym.core.errors import require
 from jepagym.core.interfaces import Form, Losses, Spec
 from jepagym.core.layers import CrossBlock, Standardise, learned_table, patchify
 from jepagym.core.training import TrainConfig
-from jepagym.worldmodels.embedding import SlotIndexEmbedding, slots_of, vector_embedding
+from jepagym.worldmodels.embedding import PrincipalComponents, SlotIndexEmbedding, slots_of, vector_embedding
 
 
 @config
@@ -25,12 +25,14 @@ class DecoderConfig:
     query_norm: bool = False  # a LayerNorm on the queries before their positions are added
     embed_indices: bool = False  # discrete tokens enter as indices, not as code vectors
     standardise: bool = False  # vectors, for each slot and dimension
+    components: PositiveInt | None = None  # vectors enter as this many whitened principal components of a frame
     input_noise: NonNegativeFloat = 0.0  # std, on vectors in training
     locality: NonNegativeFloat = 0.0  # attention bias towards near tokens, where tokens lie on a square grid
     train: TrainConfig = TrainConfig()
 
     def __post_init__(self) -> None:
         require(self.width % self.heads == 0, "width must be a multiple of heads")
+        require(self.components is None or self.standardise, "components needs standardise=true")
 
 
 class PixelDecoder(nn.Module):
@@ -45,9 +47,12 @@ class PixelDecoder(nn.Module):
         )
         self.settings, self.form, self.classes = settings, form, classes
         self.grid = (height // patch, width // patch)
-        self.standardise = Standardise(slots, spec.dim)
+        self.standardise: Standardise | PrincipalComponents = Standardise(slots, spec.dim)
         if form == "indices":
             self.embed: nn.Module = SlotIndexEmbedding(spec, settings.width)
+        elif settings.components:
+            self.standardise = PrincipalComponents(slots, spec.dim, settings.components)
+            self.embed = nn.Linear(settings.components, slots * settings.width)  # back to a token for each slot
         else:
             self.embed = vector_embedding(spec.dim, settings.width, norm=False)
         self.slot_positions = learned_table(slots, settings.width, std=settings.position_std)
@@ -65,7 +70,7 @@ class PixelDecoder(nn.Module):
             tokens = self.standardise(tokens)
             if self.training and self.settings.input_noise:
                 tokens = tokens + self.settings.input_noise * torch.randn_like(tokens)
-        memory = self.embed(tokens) + self.slot_positions
+        memory = self.embed(tokens).view(len(tokens), *self.slot_positions.shape) + self.slot_positions
         queries = (self.query(patchify(backdrops, self.settings.patch)) + self.positions).expand(len(tokens), -1, -1)
         for block in self.blocks:
             queries = block(queries, memory, self.bias)
@@ -88,7 +93,7 @@ class PixelDecoder(nn.Module):
         return winners.view(-1, rows, columns, patch, patch).transpose(2, 3).reshape(-1, rows * patch, columns * patch)
 
     def departures(self) -> list[str]:
-        own = ("embed_indices",) if self.form == "indices" else ("standardise", "input_noise")
+        own = ("embed_indices",) if self.form == "indices" else ("standardise", "components", "input_noise")
         return departures(self.settings, "position_std", "query_norm", "locality", *own)
 
 

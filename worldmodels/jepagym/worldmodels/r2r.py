@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
+from jepagym.core.interfaces import Form
 from jepagym.worldmodels.block_model import BlockModel
 
 
 class R2RConcat(BlockModel):
-    reads = "vectors"
-    predicts = "vectors"
+    reads: Form = "vectors"
+    predicts: Form = "vectors"
 
     def errors(self, outputs: Tensor, future: Tensor) -> Tensor:
         return (outputs - future).square().mean(dim=-1)
@@ -17,5 +18,5 @@ class R2RConcat(BlockModel):
 
 
 class R2RAvgPool(R2RConcat):
-    reads = "mean"
-    predicts = "mean"
+    reads: Form = "mean"
+    predicts: Form = "mean"

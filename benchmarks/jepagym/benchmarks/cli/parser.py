@@ -92,9 +92,15 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
     add("--preset", help="smoke (seconds), quick (minutes; the default), full, or paper (needs a GPU)")
     add("--tokenizer", **_NAMES, help="built-in names, all, or module:factory")
     add("--world-model", **_NAMES, help="built-in names, all, or module:factory")
-    add("--model", **_NAMES, help="models to score without training: module:factory, or a run's folder")
+    add(
+        "--model",
+        **_NAMES,
+        help="models to score without training: module:factory, a run's folder, a Hub ID or timm name",
+    )
     add("--agent", **_NAMES, help="agents to score in blind mode: module:factory")
     add("--arg", **_PAIRS, dest="args", help="a keyword for your factories; role.key=value for one role's")
+    add("--data", metavar="DIR", help="the image tracks' data (default: download CIFAR; sprites for repair)")
+    add("--study", help="image tracks: smoke_test, comparison, ablation or diagnostics; repair: patching")
     add("--seeds", nargs="+", type=int, metavar="N", help="one run for each, pooled in the figures (default: 0)")
     add("--batch-size", type=int, metavar="N", help="episodes in each call of predict (default: by the horizon)")
     add("--reuse-plugins", action="store_true", help="trust that your factories are unchanged, and reuse their stages")

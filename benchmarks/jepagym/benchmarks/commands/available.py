@@ -1,7 +1,7 @@
 """`jepagym list`."""
 
 from jepagym.benchmarks.tracks import PRESETS, TRACKS
-from jepagym.tokenizers import TOKENIZERS
+from jepagym.tokenizers import TOKENIZERS, TWO_VIEW
 from jepagym.worldmodels import WORLD_MODELS
 
 
@@ -10,6 +10,6 @@ def available() -> dict[str, list[str]]:
     return {
         "tracks": list(TRACKS),
         "presets": list(PRESETS),
-        "tokenizers": list(TOKENIZERS),
+        "tokenizers": [*TOKENIZERS, *TWO_VIEW],
         "world_models": list(WORLD_MODELS),
     }

@@ -19,7 +19,7 @@ def run(
     args: Mapping[str, Any] | None = None,
     study: str | None = None,
     split: str = "test",
-    seeds: Sequence[int] = (0,),
+    seeds: Sequence[int] = (),
     episodes: int | None = None,
     horizon: int | None = None,
     batch_size: int | None = None,

@@ -14,7 +14,7 @@ from jepagym.benchmarks.scoring import bootstrap
 from jepagym.core import files
 from jepagym.core.errors import require, unknown
 from jepagym.leaderboards.ranking import Standing
-from jepagym.leaderboards.schema import Budget, Entry
+from jepagym.leaderboards.schema import Budget, Entry, Metric
 from jepagym.leaderboards.strict_json import validated
 from jepagym.leaderboards.submission import SCHEMA_VERSION, Evidence, Submission
 
@@ -91,7 +91,7 @@ def _merged(runs: Sequence[Run], entries: Sequence[Entry]) -> tuple[Entry, dict[
             np.concatenate([each.summaries[name] for each in values]), readouts[0].clusters, readouts[0].steps
         )
         if all(name in each.summaries for each in values)
-        else None
+        else _over_seeds([entry.metrics.get(name) for entry in entries])
         for name in first.metrics
     }
     seconds = [entry.seconds for entry in entries for _ in entry.seeds if entry.seconds is not None]
@@ -104,6 +104,14 @@ def _merged(runs: Sequence[Run], entries: Sequence[Entry]) -> tuple[Entry, dict[
         "hardware": "; ".join(sorted({entry.hardware for entry in entries if entry.hardware})) or None,
     }
     return first.model_copy(update=joined), evidence
+
+
+def _over_seeds(metrics: list[Metric | None]) -> Metric | None:
+    """A figure that has no value for each test item, such as the effective rank. None if any run lacks it."""
+    if not all(metric and metric.per_seed for metric in metrics):
+        return None
+    per_seed = [value for metric in metrics if metric for value in metric.per_seed or []]
+    return Metric(mean=fmean(per_seed), per_seed=per_seed)
 
 
 def _checked(declared: dict[str, Any], entry: Entry) -> dict[str, Any]:

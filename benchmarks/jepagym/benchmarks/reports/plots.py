@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from jepagym.leaderboards.site import COLOURS
 from jepagym.leaderboards.tables import printable
 
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Line:
     y: Sequence[float]
     band: tuple[Sequence[float], Sequence[float]] | None = None
     dashed: bool = False
+    joined: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,10 @@ def line_panels(lines: Mapping[str, Sequence[Line]], x_label: str) -> bytes:
         for axes, panel in zip(all_axes, lines.values(), strict=True):
             for line in reversed(panel):  # so that the first is drawn on top
                 colour = COLOURS[names.index(line.name) % len(COLOURS)]
-                style, marker = ("--" if line.dashed else "-"), ("." if len(line.x) <= 12 else None)
+                style = "none" if not line.joined else "--" if line.dashed else "-"
+                marker = "." if len(line.x) <= 12 or not line.joined else None
                 (handles[line.name],) = axes.plot(
-                    line.x, line.y, style, color=colour, marker=marker, lw=2 - line.dashed
+                    line.x, line.y, ls=style, color=colour, marker=marker, lw=2 - line.dashed
                 )
                 if line.band:
                     axes.fill_between(line.x, *line.band, color=colour, alpha=0.15, linewidth=0)
@@ -81,4 +84,18 @@ def interval_panels(estimates: Mapping[str, Sequence[Estimate]], x_label: str) -
             axes.set_yticks(range(len(names)), [printable(name)[:60] * leftmost for name in names])
             axes.set(xlabel=x_label, ylim=(len(names) - 0.5, -0.5))
             axes.locator_params(axis="x", nbins=4)
+    return png.getvalue()
+
+
+def heat_panels(grids: Mapping[str, Mapping[tuple[int, int], float]], y_label: str, x_label: str) -> bytes:
+    """A panel for each title, with a value written in each (row, column)."""
+    png = io.BytesIO()
+    with panels(list(grids), png, height=3.2) as (_, all_axes):
+        for axes, grid in zip(all_axes, grids.values(), strict=True):
+            rows, columns = (sorted(set(places)) for places in zip(*grid, strict=True))
+            axes.imshow([[grid[row, column] for column in columns] for row in rows], cmap="Wistia", aspect="auto")
+            for (row, column), value in grid.items():
+                axes.text(columns.index(column), rows.index(row), f"{value:.3g}", ha="center", va="center")
+            axes.set(xticks=range(len(columns)), xticklabels=columns, xlabel=x_label)
+            axes.set(yticks=range(len(rows)), yticklabels=rows, ylabel=y_label)
     return png.getvalue()

@@ -1,8 +1,6 @@
 """LPIPS (AlexNet, version 0.1), with real weights or not at all."""
 
 import os
-import threading
-import urllib.request
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torchvision.models import AlexNet_Weights
 
+from jepagym.benchmarks import network
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.core.errors import InputError, require
 from jepagym.envs.world import Frames
@@ -21,7 +20,6 @@ from jepagym.envs.world import Frames
 WEIGHTS_VARIABLE = "JEPAGYM_LPIPS_WEIGHTS"
 SMALLEST_SIDE = 31
 CONVOLUTIONS = (0, 3, 6, 8, 10)  # in torchvision's `features`; lpips keeps each in a slice of its own
-NETWORK_SECONDS = 4
 
 
 class Unavailable(Exception):
@@ -83,23 +81,9 @@ def _download() -> dict[str, Tensor]:
     if cached.exists():
         return _read(cached)
     with suppress(OSError, RuntimeError):
-        if reachable(weights.url):
+        if network.reachable(weights.url):
             return dict(weights.get_state_dict(check_hash=True, weights_only=True))
     raise Unavailable(
         f"AlexNet's weights could not be downloaded. Fetch {weights.url} elsewhere, "
         f"and name the file with --lpips-weights or {WEIGHTS_VARIABLE}."
     )
-
-
-def reachable(url: str) -> bool:
-    """Ask in a thread: a node without a route can hang in the name look-up, which no socket timeout covers."""
-    answered = threading.Event()
-
-    def ask() -> None:
-        with suppress(OSError), urllib.request.urlopen(url, timeout=NETWORK_SECONDS):
-            answered.set()
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(NETWORK_SECONDS)
-    return answered.is_set()

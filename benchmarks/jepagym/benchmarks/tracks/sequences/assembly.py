@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from jepagym.benchmarks.plugins import Plugin
-from jepagym.benchmarks.stages import Stage
+from jepagym.benchmarks.stages import Stage, build_stage
 from jepagym.benchmarks.tracks.sequences.clips import as_tensor, encode
 from jepagym.benchmarks.tracks.sequences.decoding import Decoding, OwnDecoding, PaletteDecoding, ProbeDecoding
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
@@ -45,7 +45,7 @@ def assemble(
 ) -> Assembly:
     """`recipes` has a recipe for each pair's name. `first_only` stops at the first world model that applies."""
     recipe = recipes[f"{tokenizer.name}+{world_models[0].name}"]
-    encoder = _build(tokenizer, spec, recipe.tokenizer, ("encode", "slots", "dim"))
+    encoder = build_stage(tokenizer, spec, recipe.tokenizer, ("encode", "slots", "dim"))
     model, device = encoder.model, torch.device(spec.device)
     spec = replace(spec, slots=model.slots, dim=model.dim, vocabulary=getattr(model, "vocabulary", None))
     context = world.clip(world.episodes("train", np.arange(2)), 0, world.context)
@@ -56,7 +56,7 @@ def assemble(
         name = f"{tokenizer.name}+{plugin.name}"
         predicts = getattr(plugin.factory, "predicts", None)
         if predicts != "indices" or spec.vocabulary:
-            stage = _build(plugin, spec, recipes[name].world_model, ("predict", "predicts"), encoder)
+            stage = build_stage(plugin, spec, recipes[name].world_model, ("predict", "predicts"), encoder)
             predicts = stage.model.predicts
         if predicts == "indices" and not spec.vocabulary:
             assembly.skipped.append(f"{name}: {plugin.name} predicts indices, and {tokenizer.name} is not discrete")
@@ -67,20 +67,6 @@ def assemble(
         if first_only:
             return replace(assembly, skipped=[])
     return assembly
-
-
-def _build(plugin: Plugin, spec: Spec, settings: Any, needs: Sequence[str], upstream: Stage | None = None) -> Stage:
-    with seeded(spec.seed, plugin.role, "weights"), torch.enable_grad():
-        model = plugin.build(spec, settings, needs)
-    if isinstance(model, nn.Module):
-        model.to(spec.device).eval()
-    trainable = isinstance(model, nn.Module) and any(weight.requires_grad for weight in model.parameters())
-    require(
-        trainable or not hasattr(model, "loss"),
-        f"{plugin.name} has a loss, but is not a torch.nn.Module with parameters to train. Make it one, or drop loss.",
-    )
-    arguments = None if plugin.builtin else plugin.arguments
-    return Stage(plugin.role, plugin.name, model, settings, spec.seed, arguments, upstream)
 
 
 def _decodings(assembly: Assembly, recipe: Recipe, predicts: Form) -> tuple[Decoding, Decoding | None]:

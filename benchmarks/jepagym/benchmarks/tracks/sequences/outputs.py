@@ -51,7 +51,7 @@ def publish(
     with publishing(folder, results):
         write_readouts(folder, Readouts(exam.clusters, exam.steps, {row.name: _item_values(row) for row in rows}))
         files.write(folder / CURVES, csv_text(_curve_rows(rows)))
-        files.write(folder / REPORT, report.render(results, exam, rows))
+        files.write(folder / REPORT, report.render(results, exam, rows, folder))
     return Run(folder, results, tables.summary(results))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.plugins import Plugin, check_arguments_used, resolve_all
-from jepagym.benchmarks.presets import pick_preset, resolve_settings
+from jepagym.benchmarks.presets import pick_preset, require_named_in_use, resolve_settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.tracks.sequences.recipe import ROLES, Recipe
@@ -40,7 +40,7 @@ class Plan:
         return {
             **self.track.conditions(self.exam).model_dump(),
             "preset": self.request.preset,
-            "seeds": list(self.request.seeds),
+            "seeds": self.request.seeds_or(),
             "tokenizers": [plugin.name for plugin in self.tokenizers],
             "world_models": [plugin.name for plugin in self.world_models],
             "best_suited": self.best_suited,
@@ -78,9 +78,7 @@ def make_plan(track: SequenceTrack, request: Request) -> Plan:
         tokenizers = tokenizers or resolve_all("tokenizer", DEFAULT_TOKENIZERS, TOKENIZERS, {})
         world_models = world_models or resolve_all("world_model", DEFAULT_WORLD_MODELS, WORLD_MODELS, {})
 
-    for name in {key.partition(".")[0] for key in settings} & ROLES.keys():
-        in_use = any(plugin.name == name for plugin in tokenizers + world_models)
-        require(in_use, f"--set {name}.* has no effect, since this run does not train {name}. Add it, or drop that.")
+    require_named_in_use(settings, ROLES, [plugin.name for plugin in tokenizers + world_models])
     recipes = {
         f"{tokenizer.name}+{model.name}": resolve_settings(Recipe(), layers, ROLES, tokenizer.name, model.name)
         for tokenizer in tokenizers

@@ -26,9 +26,9 @@ _BALLS_QUICK = (
     | section("tokenizer.semantic", slots=8, dim=16)
     | section("tokenizer.quantizer", codes=256)
     | section("tokenizer.train", steps=500)
-    | section("world_model", width=96, input_noise=0.2, blend=0.4)
+    | section("world_model", width=96, components=32, input_noise=0.2, blend=0.4)
     | section("world_model.train", steps=1500)
-    | section("decoder", patch=16, width=16, depth=1, heads=2)
+    | section("decoder", patch=16, width=16, depth=1, heads=2, components=32, input_noise=0.2)
     | section("decoder.train", steps=1000, lr=1e-2)
 )
 
@@ -41,15 +41,17 @@ _ANCHORED_TOKENIZER = (
     | {"discrete_jepa.masks.hidden": (0.0, 0.15)}
 )
 
+_SPRITES_R2R = {"input_noise": 1.0, "train.lr": 3e-3, "train.weight_decay": 0.05}
 _SPRITES_QUICK = (
     _SMALL
     | _ANCHORED_TOKENIZER
     | section("tokenizer.masks", hidden=(0.4, 0.6))
-    | section("tokenizer.quantizer", codes=128)
+    | section("tokenizer.quantizer", codes=192)
     | section("tokenizer.train", steps=1000)
     | section("world_model", width=64, replace=0.1)
-    | section("world_model.train", steps=4000, betas=(0.9, 0.98), weight_decay=0.5)
-    | {"r2r_concat.input_noise": 0.5, "r2r_avgpool.input_noise": 0.5}
+    | section("world_model.train", steps=4000, lr=7e-3, betas=(0.9, 0.98), weight_decay=0.5)
+    | {"discrete_jepa.encoder.whiten": True}
+    | {f"{name}.{key}": value for name in ("r2r_concat", "r2r_avgpool") for key, value in _SPRITES_R2R.items()}
 )
 
 _HARD_QUICK = (

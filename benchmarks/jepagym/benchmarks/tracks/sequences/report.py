@@ -1,11 +1,13 @@
 """`report.html` for a sequence run."""
 
+from pathlib import Path
+
 import numpy as np
 
 from jepagym.benchmarks.reports import pictures
-from jepagym.benchmarks.reports.page import render_page
+from jepagym.benchmarks.reports.page import render_report
 from jepagym.benchmarks.reports.plots import Line, line_panels
-from jepagym.benchmarks.scoring.exam import WINDOW, Exam
+from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.tracks.sequences import tables
 from jepagym.benchmarks.tracks.sequences.rows import Row
 from jepagym.envs.world import Frames
@@ -13,19 +15,20 @@ from jepagym.leaderboards.schema import Results
 from jepagym.leaderboards.tables import label
 
 
-def render(results: Results, exam: Exam, rows: list[Row]) -> str:
+def render(results: Results, exam: Exam, rows: list[Row], folder: Path) -> str:
     shown = [row for row in rows if row.kind != "reference"] or rows
     predictions = {row.name: row.scores[0].samples for row in shown if row.scores[0].samples is not None}
     episodes = exam.episodes[: len(next(iter(predictions.values())))]
     times = np.tile(np.array(exam.sample_steps) + exam.world.context - 1, (len(episodes), 1))
     films: dict[str, Frames] = {"truth": exam.world.frames(episodes, times), **predictions}
     contexts = exam.world.clip(episodes, 0, exam.world.context)
-    return render_page(
+    return render_report(
+        folder,
+        results,
+        tables.summary(results),
+        tables.details(results),
+        {"By horizon": _curves(exam, rows)},
         "sequences.html",
-        results=results,
-        summary=tables.summary(results),
-        details=tables.details(results),
-        curves=pictures.data_url(curves(exam, rows), "png"),
         contexts=[pictures.strip(context) for context in contexts],
         strips=[{name: pictures.halves(film[row]) for name, film in films.items()} for row in range(len(episodes))],
         steps=np.array_split(exam.sample_steps, min(2, exam.horizon)),
@@ -33,7 +36,7 @@ def render(results: Results, exam: Exam, rows: list[Row]) -> str:
     )
 
 
-def curves(exam: Exam, rows: list[Row]) -> bytes:
+def _curves(exam: Exam, rows: list[Row]) -> bytes:
     panels = {}
     for name in rows[0].scores[0].curves:
         panels[label(name)] = [
@@ -47,6 +50,6 @@ def _windowed(exam: Exam, row: Row, name: str) -> tuple[list[int], list[float]]:
     curve = row.curve(name)
     if np.isnan(curve).any():
         return exam.steps, exam.summarise(curve)[1:].tolist()
-    width = max(2 * WINDOW * (exam.horizon // 1000), WINDOW * 2 if exam.horizon >= 200 else 4)
+    width = 20 * max(exam.horizon // 1000, 1) if exam.horizon >= 200 else 4
     ends = [*range(width, exam.horizon, width), exam.horizon]
     return ends, [float(curve[max(end - width, 0) : end].mean()) for end in ends]

@@ -43,7 +43,7 @@ class Row:
         details = self.details(exam)
         if patterns := by_pattern(exam, self.scores):
             details["diagnostics"] = details.get("diagnostics", {}) | {"by_pattern": patterns}
-        common = {"name": self.name, "kind": self.kind, "seeds": self.seeds, "versions": versions()}
+        common: dict[str, Any] = {"name": self.name, "kind": self.kind, "seeds": self.seeds, "versions": versions()}
         return Entry(**common, metrics=metrics, unavailable=unavailable, **details)
 
     def details(self, exam: Exam) -> dict[str, Any]:

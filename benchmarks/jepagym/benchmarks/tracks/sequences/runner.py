@@ -9,7 +9,7 @@ from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run, claim
 from jepagym.benchmarks.scoring.exam import Scores
 from jepagym.benchmarks.scoring.scorer import Scorer
-from jepagym.benchmarks.stages import Stages
+from jepagym.benchmarks.stages import STAGES, Stages
 from jepagym.benchmarks.tracks.sequences import saved
 from jepagym.benchmarks.tracks.sequences.assembly import Assembly, assemble
 from jepagym.benchmarks.tracks.sequences.clips import Clips
@@ -41,7 +41,7 @@ def run(track: SequenceTrack, request: Request) -> Run:
     request.refuse(track.name, "study", "data")
     plan, device = make_plan(track, request), pick_device(request.device)
     world = plan.track.world
-    spec = Spec(track.name, world.frame_shape, world.context, world.block, str(device), request.seeds[0])
+    spec = Spec(track.name, world.frame_shape, world.context, world.block, str(device), request.seeds_or()[0])
     contenders = _build(plan, spec)
     _report_skipped(contenders.assemblies)
     loaded = [(run, run.pipelines(device, plan.track)) for run in plan.saved_runs]
@@ -51,9 +51,9 @@ def run(track: SequenceTrack, request: Request) -> Run:
         rows: dict[str, Row] = {}
         clips = Clips(world, "train", plan.recipe.data.episodes if plan.tokenizers else 2)
         data = {"protocol": PROTOCOL, "world": repr(world), "fingerprint": world.fingerprint(clips.episodes[:256])}
-        stages = Stages(folder / saved.STAGES, data | as_dict(plan.recipe.data), device, request.reuse_plugins)
+        stages = Stages(folder / STAGES, data | as_dict(plan.recipe.data), device, request.reuse_plugins)
         manifest: list[dict[str, Any]] = []
-        for seed in request.seeds:
+        for seed in request.seeds_or():
             contenders = contenders if seed == spec.seed else _build(plan, replace(spec, seed=seed))
             for name, forecaster in contenders.forecasters.items():  # first, so that a faulty one wastes no training
                 row = rows.setdefault(name, Row(name, "agent" if isinstance(forecaster, AgentForecaster) else "model"))

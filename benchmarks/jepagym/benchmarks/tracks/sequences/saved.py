@@ -10,6 +10,7 @@ import torch
 
 from jepagym.benchmarks.plugins import Plugin, arguments_for, resolve
 from jepagym.benchmarks.run_folder import AnyPath, read_config
+from jepagym.benchmarks.stages import STAGES
 from jepagym.benchmarks.tracks.sequences.assembly import assemble
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
 from jepagym.benchmarks.tracks.sequences.recipe import Recipe
@@ -23,7 +24,7 @@ from jepagym.leaderboards.strict_json import Strict, read_json, validated
 from jepagym.tokenizers import TOKENIZERS
 from jepagym.worldmodels import WORLD_MODELS
 
-MANIFEST, STAGES = "pipelines.json", "stages"
+MANIFEST = "pipelines.json"
 BUILTINS = {"tokenizer": TOKENIZERS, "world_model": WORLD_MODELS}
 
 

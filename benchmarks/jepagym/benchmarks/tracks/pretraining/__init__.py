@@ -1,0 +1,1 @@
+"""The image tracks: pretrain without labels, freeze, and probe."""

@@ -1,0 +1,89 @@
+"""Batches for pretraining and for feature extraction."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from jepagym.benchmarks.datasets.image_sets import ImageSet, Order, stream
+from jepagym.benchmarks.tracks.pretraining.recipe import Recipe
+from jepagym.core.console import progress
+from jepagym.core.errors import require
+from jepagym.core.runtime import derive_seed
+from jepagym.tokenizers.augment import augment
+
+Encode = Callable[[Tensor], Tensor]
+
+
+def as_images(batch: Tensor, device: torch.device, side: int | None = None) -> Tensor:
+    """From uint8 `[B, H, W, 3]` to float `[B, 3, side, side]` in [0, 1]."""
+    images = batch.to(device).permute(0, 3, 1, 2).contiguous() / 255
+    if side is None or images.shape[2:] == (side, side):
+        return images
+    return F.interpolate(images, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Augmented batches. Which images a step gets depends only on the seed and the step, so a run can resume."""
+
+    images: ImageSet
+    recipe: Recipe
+    batch_size: int
+    two_views: bool
+    seed: int
+    device: torch.device
+
+    def __call__(self, first_step: int) -> Iterator[Any]:
+        data, views = self.recipe.data, self.recipe.views
+        for batch in stream(self.images, self._orders(first_step), data.file_side, data.workers):
+            images = as_images(batch, self.device)
+            if self.two_views:
+                yield tuple(
+                    augment(images, side, views.two_view) for side in (views.context_side or data.side, data.side)
+                )
+            else:
+                yield augment(images, data.side, views.masked)
+
+    def sample(self) -> Tensor:
+        chosen = torch.randperm(len(self.images))[:512].numpy()
+        return as_images(
+            torch.tensor(self.images.load(chosen, self.recipe.data.file_side)), self.device, self.recipe.data.side
+        )
+
+    def _orders(self, first_step: int) -> Iterator[Order]:
+        size = min(self.batch_size, len(self.images))
+        per_epoch = len(self.images) // size
+        first_epoch, skipped = divmod(first_step, per_epoch)
+        for epoch in itertools.count(first_epoch):
+            generator = np.random.default_rng(derive_seed(self.seed, epoch))
+            order, shifts = generator.permutation(len(self.images)), generator.random(len(self.images))
+            for start in range(size * skipped * (epoch == first_epoch), size * per_epoch, size):
+                yield order[start : start + size], shifts[start : start + size].tolist()
+
+
+@torch.no_grad()
+def extract(encode: Encode, images: ImageSet, side: int, recipe: Recipe, device: torch.device, name: str) -> Tensor:
+    """Each image's features, `[N, width]`, on the CPU."""
+    size = max(16, min(256, 2**19 // side**2))
+    orders = ((np.arange(first, min(first + size, len(images))), None) for first in range(0, len(images), size))
+    features, done = torch.empty(0), 0
+    with progress(f"features of {name}", len(images)) as advance:
+        for batch in stream(images, orders, max(side, recipe.data.file_side), recipe.data.workers):
+            part = encode(as_images(batch, device, side))
+            shape = getattr(part, "shape", type(part).__name__)
+            require(
+                isinstance(part, Tensor) and part.ndim == 2 and len(part) == len(batch),
+                f"{name} returned {shape} for {len(batch)} images. Return a tensor [images, features].",
+            )
+            require(part.isfinite().all(), f"{name} returned NaN or infinite features. Check its weights.")
+            features = features if done else torch.empty(len(images), part.shape[1])
+            features[done : done + len(part)] = part
+            done += len(part)
+            advance(len(part))
+    return features

@@ -1,0 +1,101 @@
+"""Finding an image track's data, and cutting it into the parts that a run uses."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torchvision.datasets import CIFAR10, CIFAR100
+from torchvision.datasets.utils import download_url
+
+from jepagym.benchmarks import network
+from jepagym.benchmarks.datasets import cifar
+from jepagym.benchmarks.datasets.class_folders import has_class_folders, read_class_folders
+from jepagym.benchmarks.datasets.image_sets import ImageSet, Splits
+from jepagym.benchmarks.tracks.pretraining import evidence
+from jepagym.benchmarks.tracks.pretraining.track import ImageTrack
+from jepagym.core.errors import InputError, require
+from jepagym.envs.splits import draws
+
+MAX_CLASSES = 32_767  # labels are stored in 16 bits
+LAYOUTS = "train.npz and test.npz, or the folders train and val (or test) with a folder for each class"
+
+
+@dataclass(frozen=True)
+class Data:
+    train: ImageSet
+    test: ImageSet
+    classes: int
+    fingerprint: str
+
+    @classmethod
+    def of(cls, splits: Splits, split: str) -> "Data":
+        """For `val`, a fixed tenth of train stands in for test, and is kept out of pretraining too."""
+        require(splits.classes <= MAX_CLASSES, f"There are over {MAX_CLASSES:,} classes. Use fewer.")
+        require(len(splits.train) >= 4, "There are fewer than four training images. Add more.")
+        train, test = splits.train, splits.test
+        if split == "val":
+            chosen = tenth(len(train), "val")
+            train, test = train.subset(~chosen), train.subset(chosen)
+        return cls(train, test, splits.classes, evidence.fingerprint(train.digest() + test.digest(), test.labels))
+
+
+def tenth(count: int, purpose: str) -> NDArray[np.bool_]:
+    """A fixed random tenth of `count` rows, and at least one."""
+    order = draws(purpose, np.arange(count), 1)[:, 0].argsort()
+    return np.isin(np.arange(count), order[: max(count // 10, 1)])
+
+
+def open_splits(track: ImageTrack, root: Path | None) -> Splits:
+    classes = track.cifar_classes
+    if root is None:
+        require(classes, f"{track.name} can't be downloaded for you. Give --data: a folder with {LAYOUTS}.")
+        root = _download(CIFAR10 if classes == 10 else CIFAR100)
+    require(root.exists(), f"--data {root} does not exist. Check the path.")
+    splits = _read(root, classes)
+    require(
+        not classes or splits.classes <= classes,
+        f"{root} has {splits.classes} classes, so it is not {track.name}. Use --track imagenet for data of your own.",
+    )
+    return splits
+
+
+def random_images(side: int) -> Data:
+    """The paper's smoke test: 1,000 images of uniform noise, with random labels."""
+    generator = np.random.RandomState(0)
+    sets = [
+        ImageSet(generator.randint(256, size=(count, side, side, 3), dtype=np.uint8), np.arange(count) % 10)
+        for count in (1000, 200)
+    ]
+    return Data.of(Splits(sets[0], sets[1], 10), "test")
+
+
+def _read(root: Path, classes: int | None) -> Splits:
+    if (root / "train.npz").exists():
+        return cifar.read_npz_pair(root)
+    for folder in (root, root / "tiny-imagenet-200"):
+        if has_class_folders(folder):
+            return read_class_folders(folder)
+    if classes and (batches := cifar.find_batches(root, classes)):
+        return cifar.read_batches(batches, classes)
+    official = f", or one of {', '.join(cifar.OFFICIAL_NAMES[classes])}" if classes else ""
+    raise InputError(f"No images were found in {root}. It must hold {LAYOUTS}{official}.")
+
+
+def _download(dataset: type[CIFAR10]) -> Path:
+    folder = Path(torch.hub.get_dir(), "jepagym")
+    archive = folder / dataset.filename
+    draft = f".{os.getpid()}.{dataset.filename}"
+    with suppress(OSError, RuntimeError):
+        if not archive.exists() and network.reachable(dataset.url):
+            download_url(dataset.url, folder, draft, dataset.tgz_md5)
+            (folder / draft).replace(archive)
+    (folder / draft).unlink(missing_ok=True)
+    require(
+        archive.exists(),
+        f"No --data was given, and {dataset.url} could not be downloaded. Fetch it elsewhere, and name it with --data.",
+    )
+    return archive

@@ -1,0 +1,49 @@
+"""Whatever is probed, as a function from images to features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jepagym.benchmarks.outside_models import Network, in_order
+from jepagym.benchmarks.tracks.pretraining.batches import Encode
+from jepagym.core.errors import require
+
+
+@dataclass(frozen=True)
+class Encoder:
+    encode: Encode  # from float [B, 3, side, side] in [0, 1], to [B, features]
+    side: int
+    parameters: int | None = None
+
+
+def from_tokenizer(model: Any, side: int) -> Encoder:
+    """`features` if it has that method, and otherwise the mean of its tokens."""
+    return Encoder(getattr(model, "features", lambda images: model.encode(images).vectors.mean(dim=1)), side)
+
+
+def from_plugin(model: Any, name: str, side: int, device: torch.device) -> Encoder:
+    require(
+        callable(model), f"{name} gave a {type(model).__name__}. Return a module or function from images to features."
+    )
+    if isinstance(model, nn.Module):
+        model.to(device).eval()
+    return Encoder(model, getattr(model, "side", side), _parameters(model))
+
+
+def from_network(network: Network, device: torch.device) -> Encoder:
+    """timm's pooled features. From Transformers, the mean over the last layer's tokens or pixels."""
+    module = network.module.to(device)
+
+    def encode(images: Tensor) -> Tensor:
+        if network.from_timm:
+            return module(network.normalised(images))
+        hidden = module(network.normalised(images), **in_order(module, images)).last_hidden_state
+        return hidden.mean(dim=1 if hidden.ndim == 3 else (2, 3))
+
+    return Encoder(encode, network.side, _parameters(module))
+
+
+def _parameters(model: Any) -> int | None:
+    return sum(weight.numel() for weight in model.parameters()) if isinstance(model, nn.Module) else None

@@ -1,0 +1,50 @@
+"""The four image tracks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jepagym.benchmarks.presets import Settings
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import Run
+from jepagym.benchmarks.tracks.base import Recomputed
+from jepagym.benchmarks.tracks.pretraining import evidence, presets
+from jepagym.core.errors import InputError, require
+from jepagym.leaderboards.submission import Submission
+
+
+@dataclass(frozen=True)
+class ImageTrack:
+    name: str
+    presets: Mapping[str, Settings]
+    cifar_classes: int | None = None
+
+    def run(self, request: Request) -> Run:
+        from jepagym.benchmarks.tracks.pretraining.runner import run  # here, so that verify needs no torch
+
+        return run(self, request)
+
+    def recompute(self, submission: Submission, sources: Sequence[Path], lpips_weights: Path | None) -> Recomputed:
+        require(not sources, f"--predictions doesn't apply to the track {self.name}. Leave it out.")
+        if submission.evidence is None or set(submission.images or {}) != {"train", "test"}:
+            raise InputError("evidence and images must both be given on an image track. Submit the run again.")
+        shape, count = submission.evidence.shape, (submission.images or {})["test"]
+        require(
+            len(shape) == 2 and shape[0] == count and 2 < shape[1] <= evidence.LINEAR + 5,
+            f"It is incomplete: evidence.shape is {shape}, for {count} test images. Submit the whole run again.",
+        )
+        seeds = submission.evidence.unpack()
+        require(
+            all(submission.fingerprint.endswith("-" + evidence.label_hash(seed[:, evidence.TRUE])) for seed in seeds),
+            "The true labels in evidence don't match fingerprint. Submit the run again.",
+        )
+        changes = ", ".join(f"{key}={value}" for key, value in submission.changes.items())
+        return Recomputed(
+            evidence.metrics(seeds), ["effective_rank"], f"a changed protocol ({changes})" if changes else None
+        )
+
+
+CIFAR10 = ImageTrack("cifar10", presets.CIFAR, 10)
+CIFAR100 = ImageTrack("cifar100", presets.CIFAR, 100)
+TINY_IMAGENET = ImageTrack("tiny_imagenet", presets.TINY_IMAGENET)
+IMAGENET = ImageTrack("imagenet", presets.IMAGENET)

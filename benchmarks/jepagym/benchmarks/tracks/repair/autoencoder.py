@@ -1,0 +1,67 @@
+"""The sparse autoencoder, and what is measured on its features."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jepagym.benchmarks.tracks.repair.recipe import AutoencoderConfig
+from jepagym.core.interfaces import Losses
+
+MATCH_CHOICES = 8
+
+
+class SparseAutoencoder(nn.Module):
+    """x = ReLU(We (a - b_pre) + be), decoded by unit directions.
+
+    Activations are divided by one fitted scale, so that the L1 weight means the same for every model and layer.
+    """
+
+    scale: Tensor
+
+    def __init__(self, settings: AutoencoderConfig, width: int) -> None:
+        super().__init__()
+        self.l1 = settings.l1
+        self.directions = nn.Parameter(F.normalize(torch.randn(settings.expansion * width, width)))
+        self.encoder = nn.Parameter(self.directions.detach() / settings.expansion)
+        self.biases = nn.Parameter(torch.zeros(len(self.directions)))
+        self.centre = nn.Parameter(torch.zeros(width))
+        self.register_buffer("scale", torch.ones(()))
+
+    def before_training(self, activations: Tensor) -> None:
+        self.scale.copy_(activations.var(dim=0).mean().sqrt().clamp(min=1e-12))
+        self.centre.copy_(activations.mean(dim=0) / self.scale)
+
+    def after_step(self, progress: float) -> None:
+        self.directions.div_(self.directions.norm(dim=1, keepdim=True))
+
+    def encode(self, activations: Tensor) -> Tensor:
+        return F.linear(activations / self.scale - self.centre, self.encoder, self.biases).relu()
+
+    def decode(self, features: Tensor) -> Tensor:
+        return self.scale * (features @ self.directions + self.centre)
+
+    def loss(self, activations: Tensor) -> Losses:
+        features = self.encode(activations)
+        error = F.mse_loss(self.decode(features), activations) / self.scale**2
+        return {"reconstruction": error, "l1": self.l1 * features.sum(dim=-1).mean()}
+
+    def without(self, activations: Tensor, chosen: Tensor) -> Tensor:
+        """The activations less those features' share. What the autoencoder doesn't explain stays as it is."""
+        return activations - self.scale * self.encode(activations)[..., chosen] @ self.directions[chosen]
+
+
+def selectivity(on_object: Tensor, on_background: Tensor) -> Tensor:
+    """From each feature's mean activations; NaN for a feature that is active on neither."""
+    return (on_object - on_background) / (on_object + on_background)
+
+
+def matched(activity: Tensor, chosen: Tensor, allowed: Tensor) -> Tensor:
+    """For each chosen feature, a different allowed one, drawn from the few that are nearest to it in activity."""
+    free, picks = allowed.clone(), []
+    free[chosen] = False
+    for feature in chosen[activity[chosen].argsort(descending=True)]:
+        gaps = (activity - activity[feature]).abs().masked_fill(~free, torch.inf)
+        nearest = gaps.topk(min(MATCH_CHOICES, int(free.sum())), largest=False).indices
+        picks.append(nearest[torch.randint(len(nearest), ())])
+        free[picks[-1]] = False
+    return torch.stack(picks)

@@ -1,0 +1,110 @@
+"""One model's images and folder, with each image's work saved as it is finished."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jepagym.benchmarks.run_folder import short_key
+from jepagym.benchmarks.stages import Stages
+from jepagym.benchmarks.tracks.repair import patching
+from jepagym.benchmarks.tracks.repair.cases import Case, Source, make_case
+from jepagym.benchmarks.tracks.repair.metrics import Curves
+from jepagym.benchmarks.tracks.repair.recipe import Recipe
+from jepagym.benchmarks.tracks.repair.subjects import Subject
+from jepagym.core import __version__, checkpoint
+from jepagym.core.console import note, progress
+from jepagym.core.errors import require
+from jepagym.core.runtime import seeded
+
+
+def choose_cases(
+    sources: Sequence[Source], subject: Subject, recipe: Recipe, seed: int
+) -> tuple[list[Case], dict[str, list[str]]]:
+    """The first images that can give the first mask, and for each mask the names of those that can't give it."""
+    adapter, cases = subject.adapter, []
+    skipped: dict[str, list[str]] = {kind: [] for kind in recipe.masks}
+    for name, load in sources:
+        case = make_case(name, load(), adapter.side, adapter.patch, recipe.masks, seed)
+        usable = recipe.masks[0] in case.masks
+        for kind in recipe.masks if usable else recipe.masks[:1]:
+            skipped[kind] += [name] * (kind not in case.masks)
+        cases += [case] * usable
+        if len(cases) == recipe.images:
+            break
+    require(
+        len(cases) >= 2,
+        f"Only {len(cases)} of {len(sources)} images give {subject.name} a mask of kind {recipe.masks[0]}: an object must "
+        f"fill over half of some {adapter.patch} px patch, and not of all. Use other data, or --set masks='[\"rectangle\"]'.",
+    )
+    return cases, skipped
+
+
+@dataclass(frozen=True)
+class Bench:
+    subject: Subject
+    cases: list[Case]
+    recipe: Recipe
+    seed: int
+    stages: Stages
+    checksum: str  # of the weights and images, so that work on ones that have changed is never taken for current
+
+    @property
+    def device(self) -> torch.device:
+        return self.stages.device
+
+    def traces(self, case: Case, kind: str) -> tuple[patching.Trace, patching.Trace]:
+        adapter = self.subject.adapter
+        with seeded(self.seed, case.name, kind):
+            clean = patching.trace(adapter, case.image(self.device))
+            return clean, patching.trace(adapter, case.corrupted(kind, adapter.mean, self.device))
+
+    def sweep(self) -> dict[tuple[str, str], Curves]:
+        """The curves of each mask and site that at least two images give."""
+        done = self.for_each("patching", self.cases, [self.recipe.masks, self.recipe.sites], self._sweep_one)
+        curves = {}
+        for kind in self.recipe.masks:
+            own = [each for each in done if f"{kind}/drift" in each]
+            for site in self.recipe.sites if len(own) >= 2 else []:
+                parts = (torch.stack([each[f"{kind}/{name}"] for each in own]) for name in ("corrupted", site, "drift"))
+                curves[kind, site] = Curves(*(part.numpy() for part in parts))
+        return curves
+
+    def for_each(
+        self, task: str, cases: Sequence[Case], inputs: Any, work: Callable[[Case], dict[str, Tensor]]
+    ) -> list[dict[str, Tensor]]:
+        """`work` on each image, unless it is saved already. `inputs` is whatever else the result depends on."""
+        subject = self.subject
+        key = short_key(
+            [subject.name, self.checksum, subject.shuffled, self.seed, self.stages.data, __version__, inputs]
+        )
+        paths = [self.stages.root / f"{task}-{key}" / f"{short_key(case.name)}.safetensors" for case in cases]
+        if subject.arguments is not None and not self.stages.reuse_plugins:
+            for path in paths:
+                path.unlink(missing_ok=True)
+        pending: list[tuple[Case, Path]] = [pair for pair in zip(cases, paths, strict=True) if not pair[1].exists()]
+        if finished := len(cases) - len(pending):
+            note(f"{task} {subject.name}: {finished} images are done already")
+        with progress(f"{task} {subject.name}", len(cases), finished) as advance:
+            for case, path in pending:
+                with seeded(self.seed, task, case.name), torch.no_grad():
+                    checkpoint.save(path, work(case), {"image": case.name})
+                advance(1)
+        return [checkpoint.load(path).tensors for path in paths]
+
+    def _sweep_one(self, case: Case) -> dict[str, Tensor]:
+        adapter, sites, found = self.subject.adapter, self.recipe.sites, {}
+        clean = patching.trace(adapter, case.image(self.device), sites)
+        for kind, mask in case.masks.items():
+            corrupted = patching.trace(adapter, case.corrupted(kind, adapter.mean, self.device))
+            own = patching.sweep(adapter, clean, corrupted, mask, sites)
+            require(
+                own["corrupted"] > 0,
+                f"The {kind} mask on {case.name} changes nothing outside it in {self.subject.name}, so rescue is "
+                "undefined. The model must mix its tokens, and the image differ from the fill.",
+            )
+            found |= {f"{kind}/{name}": values for name, values in own.items()}
+        return found

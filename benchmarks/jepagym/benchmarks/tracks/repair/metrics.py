@@ -1,0 +1,84 @@
+"""From each image's distances to the figures of a sweep, with bootstrap intervals over images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jepagym.benchmarks.scoring.bootstrap import Floats, interval, resampled_means
+from jepagym.leaderboards.schema import Metric
+
+ONSET_RESCUE = 0.05
+DISTANCE_FLOOR = 1e-8
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One mask and site."""
+
+    corrupted: Floats  # d(y~), [images]
+    patched: Floats  # d(y[l]), [images, layers]
+    drift: Floats  # [images, layers]
+
+    @property
+    def depths(self) -> Floats:
+        return np.linspace(0, 1, self.patched.shape[1])
+
+    @property
+    def rescue(self) -> Floats:
+        return 1 - self.patched / self.corrupted[:, None]
+
+    @property
+    def peak_layer(self) -> int:
+        """Of the drift, but never the last: after it there is nothing left for an ablation to act on."""
+        return int(self.drift.mean(axis=0)[:-1].argmax())
+
+    def metrics(self) -> dict[str, Metric]:
+        depths = self.depths
+
+        def onset(rescue: Floats) -> Floats:
+            above = rescue > ONSET_RESCUE
+            return np.where(above.any(axis=-1), depths[above.argmax(axis=-1)], np.nan)
+
+        def dominance(patched: Floats) -> Metric:
+            return estimate(np.log10(self.corrupted / patched.min(axis=1).clip(min=DISTANCE_FLOOR))[:, None])
+
+        return {
+            "aurc": estimate(self.rescue, lambda rescue: np.trapezoid(rescue, depths)),
+            "onset_depth": estimate(self.rescue, onset),
+            "window_mean": estimate(self.rescue, lambda rescue: np.sort(rescue)[..., -3:].mean(axis=-1)),
+            "peak_drift": estimate(self.drift, lambda drift: drift.max(axis=-1)),
+            "peak_depth": estimate(self.drift, lambda drift: depths[drift.argmax(axis=-1)]),
+            "log_dominance": dominance(self.patched),
+            "log_dominance_inner": dominance(self.patched[:, :-1]),
+        }
+
+
+def estimate(
+    values: Floats, statistic: Callable[[Floats], Floats | np.floating] = lambda means: means[..., 0]
+) -> Metric:
+    """A statistic of the mean over images `[images, columns]`. Null where it doesn't exist, such as no onset."""
+    found = float(statistic(values.mean(axis=0)))
+    if not np.isfinite(found):
+        return Metric()
+    resamples = np.asarray(statistic(_resampled(values)))
+    return Metric(mean=found, ci95=interval(resamples) if np.isfinite(resamples).all() else None, per_seed=[found])
+
+
+def point(value: float) -> Metric:
+    return Metric(mean=value, per_seed=[value]) if np.isfinite(value) else Metric()
+
+
+def band(values: Floats) -> Floats:
+    """The 95% interval of each column's mean, `[2, columns]`."""
+    return np.percentile(_resampled(values), [2.5, 97.5], axis=0)
+
+
+def sign_flip_p(differences: Floats, permutations: int = 9999) -> float:
+    """One-sided: how often the mean is as large when each image's two conditions are swapped at random."""
+    signs = np.random.RandomState(0).choice([-1.0, 1.0], (permutations, len(differences)))
+    return float((1 + (signs @ differences >= differences.sum() - 1e-12).sum()) / (1 + permutations))
+
+
+def _resampled(values: Floats) -> Floats:
+    return resampled_means(values[None], np.arange(len(values))[:, None])

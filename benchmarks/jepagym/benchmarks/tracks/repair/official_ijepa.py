@@ -1,0 +1,40 @@
+"""I-JEPA's official checkpoints, whose encoder is timm's ViT without a class token."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+import torch
+from timm.models.vision_transformer import VisionTransformer
+
+from jepagym.benchmarks.outside_models import IMAGENET_MEAN, IMAGENET_STD, Network
+from jepagym.core.checkpoint import restore
+from jepagym.core.errors import InputError, require
+
+# By width: depth and heads. The depth is not counted from the file, or a checkpoint that lacks blocks would load.
+ARCHITECTURES = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1408: (40, 16)}
+
+
+def load_official(path: Path) -> tuple[Network, str]:
+    """The network, and which of the file's encoders it is."""
+    try:
+        saved = torch.load(path, "cpu", weights_only=True)
+        which = next(key for key in ("target_encoder", "encoder") if key in saved)
+        weights = {name.removeprefix("module."): tensor for name, tensor in saved[which].items()}
+        width, _, patch, _ = weights["patch_embed.proj.weight"].shape
+        side, hidden = patch * math.isqrt(weights["pos_embed"].shape[1]), len(weights["blocks.0.mlp.fc1.weight"])
+    except Exception as error:  # any file can be named, and torch fails on them in many ways
+        raise InputError(
+            f"{path} is not an I-JEPA checkpoint with a `target_encoder` or `encoder` ({type(error).__name__}). "
+            "Name the official .pth.tar, or a model's folder."
+        ) from error
+    require(width in ARCHITECTURES, f"{path} has width {width}, which no I-JEPA model has. Bring an adapter for it.")
+    depth, heads = ARCHITECTURES[width]
+    shape = {"img_size": side, "patch_size": patch, "embed_dim": width, "depth": depth, "num_heads": heads}
+    # timm rounds the hidden width down, so the ratio is given half a unit more.
+    rebuild = partial(
+        VisionTransformer, **shape, mlp_ratio=(hidden + 0.5) / width, class_token=False, global_pool="", num_classes=0
+    )
+    model = rebuild().eval()
+    restore(model, weights, path)
+    return Network(model, side, IMAGENET_MEAN, IMAGENET_STD, rebuild, from_timm=True), which

@@ -1,0 +1,56 @@
+"""What was found about one model, and the entry that it makes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jepagym.benchmarks.tracks.repair import features
+from jepagym.benchmarks.tracks.repair.cases import Case
+from jepagym.benchmarks.tracks.repair.metrics import Curves
+from jepagym.core.runtime import versions
+from jepagym.leaderboards.schema import Entry, Metric
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    notes: list[str]
+    parameters: int
+    cases: list[Case]
+    fill: Sequence[float]
+    skipped: dict[str, list[str]]
+    curves: dict[tuple[str, str], Curves]  # by mask and site; the first gives the headline figures
+    findings: features.Findings | str  # or why there are none
+
+    def entry(self, seed: int, hardware: str, data_name: str) -> Entry:
+        swept = {key: curves.metrics() for key, curves in self.curves.items()}
+        (mask, site), headline = next(iter(swept.items()))
+        metrics: dict[str, Metric | None] = dict(headline)
+        diagnostics: dict[str, Any] = {"data": data_name, "skipped": self.skipped, "sweeps": {}}
+        for key, curves in self.curves.items():
+            diagnostics["sweeps"]["/".join(key)] = {
+                "images": len(curves.corrupted),
+                "rescue": curves.rescue.mean(axis=0).tolist(),
+                "drift": curves.drift.mean(axis=0).tolist(),
+                "metrics": {name: metric.model_dump() for name, metric in swept[key].items()},
+            }
+        unavailable = {}
+        if isinstance(self.findings, str):
+            unavailable = dict.fromkeys(features.NAMES, self.findings)
+        else:
+            metrics |= self.findings.metrics
+            diagnostics["features"] = {
+                name: getattr(self.findings, name) for name in ("layer", "ablated", "activity_ratio")
+            }
+        return Entry(
+            name=self.name,
+            kind="model",
+            seeds=[seed],
+            metrics=metrics | dict.fromkeys(unavailable),
+            unavailable=unavailable,
+            parameters=self.parameters,
+            hardware=hardware,
+            notes=[f"{len(self.cases)} images of {data_name}, {mask} masks, {site} site.", *self.notes],
+            versions=versions(),
+            diagnostics=diagnostics,
+        )

@@ -1,0 +1,63 @@
+"""Everything that `--set` can change on the repair track, and its presets."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from jepagym.benchmarks.presets import section
+from jepagym.core.config import config
+from jepagym.core.training import TrainConfig
+from jepagym.tokenizers import TOKENIZERS
+from jepagym.tokenizers.settings import TokenizerConfig
+
+MaskKind = Literal["object", "rectangle", "background"]
+Site = Literal["residual", "attention", "mlp"]
+
+ROLES = dict.fromkeys(TOKENIZERS, "tokenizer")
+
+
+@config
+class AutoencoderConfig:
+    expansion: PositiveInt = 8
+    l1: NonNegativeFloat = 0.01
+    train: TrainConfig = TrainConfig(steps=100_000, batch_size=256, optimizer="adam", weight_decay=0)
+
+
+@config
+class FeatureConfig:
+    images: Annotated[int, Field(ge=4)] = 256  # at most; their activations are held in memory
+    top: PositiveInt = 500  # selective features to ablate, or 8% of a small dictionary
+    controls: PositiveInt = 3  # matched random sets for each image
+
+
+@config
+class Recipe:
+    masks: Annotated[tuple[MaskKind, ...], Field(min_length=1)] = ("object", "rectangle", "background")
+    sites: Annotated[tuple[Site, ...], Field(min_length=1)] = ("residual", "attention", "mlp")
+    images: Annotated[int, Field(ge=2)] | None = None  # all, by default
+    shuffle_tokens: bool = False  # MAE only: leave Transformers' token shuffle on, as a control
+    autoencoder: AutoencoderConfig = AutoencoderConfig()
+    features: FeatureConfig = FeatureConfig()
+    tokenizer: TokenizerConfig = TokenizerConfig()  # trained on sprites where no model is named
+
+
+# A sprite never fills half of a 16 px patch.
+_TOKENIZER = (
+    section("tokenizer", centre_targets="position", target_ema=(0.99, 0.999))
+    | section("tokenizer.encoder", patch=8, width=48, depth=4, heads=4, mlp_ratio=2)
+    | section("tokenizer.predictor", width=32, depth=1, heads=4, attention="cross")
+    | section("tokenizer.semantic", slots=8, dim=16, batch_norm=True)
+    | section("tokenizer.train", steps=500, batch_size=16, lr=2e-3, precision="float32")
+)
+_QUICK = (
+    _TOKENIZER
+    | {"masks": ("object",), "sites": ("residual",), "images": 32}
+    | section("autoencoder.train", steps=400, batch_size=128, lr=2e-3)
+)
+
+PRESETS = {
+    "smoke": _QUICK | {"images": 4, "tokenizer.train.steps": 5, "autoencoder.train.steps": 5},
+    "quick": _QUICK,
+    "full": _TOKENIZER | {"tokenizer.train.steps": 3000, "autoencoder.train.steps": 3000},
+    "paper": _TOKENIZER | {"tokenizer.train.steps": 3000, "images": 100},
+}

@@ -1,0 +1,138 @@
+"""The tables, plots and files of a repair run."""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from jepagym.benchmarks.readouts import ItemValues, Readouts, write_readouts
+from jepagym.benchmarks.reports.page import render_report
+from jepagym.benchmarks.reports.plots import Estimate, Line, interval_panels, line_panels, panels
+from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
+from jepagym.benchmarks.tracks.repair.features import NAMES, Findings
+from jepagym.benchmarks.tracks.repair.metrics import band
+from jepagym.benchmarks.tracks.repair.outcome import Outcome
+from jepagym.core import files
+from jepagym.leaderboards.schema import Metric, Results
+from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, csv_text, figure_cell, label, printable
+
+CPU = torch.device("cpu")
+
+
+def publish(folder: Path, results: Results, outcomes: list[Outcome], data_name: str) -> Run:
+    tables = list(_tables(results, data_name))
+    found = {each.name: each.findings for each in outcomes if isinstance(each.findings, Findings)}
+    plots = {"Rescue and drift by depth": _curves(outcomes), "The masks": _masks(outcomes[0])}
+    if found:
+        plots |= {"Top selective features": _feature_maps(found), "Ablation against matched controls": _ablation(found)}
+    with publishing(folder, results):
+        # Models may have been given different images, so nothing here can be paired by `compare`.
+        write_readouts(
+            folder, Readouts(np.empty((0, 1), np.int64), [], {each.name: ItemValues(None, {}) for each in outcomes})
+        )
+        files.write(folder / CURVES, csv_text(_curve_rows(outcomes)))
+        files.write(folder / "features.csv", csv_text(_feature_rows(found)))
+        files.write(folder / REPORT, render_report(folder, results, tables, [], plots))
+    return Run(folder, results, tables)
+
+
+def _tables(results: Results, data_name: str) -> Iterator[Table]:
+    rows, notes, names = [], [], []
+    for entry in results.entries:
+        diagnostics: Any = entry.diagnostics
+        for key, sweep in diagnostics["sweeps"].items():
+            names = list(sweep["metrics"])
+            cells = [figure_cell(Metric(**sweep["metrics"][name]), name, name in names[:3]) for name in names]
+            rows.append([Cell(entry.name), Cell(key), count_cell(sweep["images"]), *cells])
+        if not entry.name.endswith(":untrained"):
+            notes += [f"{entry.name}: {note}" for note in entry.notes[1:]]
+            notes += [
+                f"{entry.name}: {len(images)} images were skipped for want of a {kind} mask: {', '.join(images[:12])}"
+                + (", and more (see results.json)." if len(images) > 12 else ".")
+                for kind, images in diagnostics["skipped"].items()
+                if images
+            ]
+    notes.append(
+        "Brackets: 95% interval over images. Inner: without the last layer. Early repair is not better repair."
+    )
+    title = f"Repair on {data_name}" + " (smoke: not a result)" * (results.preset == "smoke")
+    yield Table(title, ["model", "mask/site", "images", *map(label, names)], rows, notes)
+
+    columns = [Column(name, interval=name in ("rescue_drop", "rescue_drop_random")) for name in NAMES]
+    rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
+    reasons = [
+        f"Not measured. {why}" for why in {why for entry in results.entries for why in entry.unavailable.values()}
+    ]
+    yield Table("Features at the layer of peak drift", ["model", *map(str, columns)], rows, sorted(reasons))
+
+
+def _curves(outcomes: list[Outcome]) -> bytes:
+    lines: dict[str, list[Line]] = {}
+    for outcome in outcomes:
+        shown = {f"rescue: {mask} mask, {site}": curves.rescue for (mask, site), curves in outcome.curves.items()}
+        shown |= {f"drift: {mask} mask": curves.drift for (mask, _), curves in outcome.curves.items()}
+        for title, values in shown.items():
+            depths, (low, high) = np.linspace(0, 1, values.shape[1]).tolist(), band(values)
+            line = Line(outcome.name, depths, values.mean(axis=0), (low, high), outcome.name.endswith(":untrained"))
+            lines.setdefault(title, []).append(line)
+    return line_panels(lines, "depth")
+
+
+def _masks(outcome: Outcome) -> bytes:
+    shown = [(case, kind) for case in outcome.cases for kind in case.masks][:6]
+    png = io.BytesIO()
+    with panels([f"{printable(case.name)[:24]}: {kind}" for case, kind in shown], png, height=2) as (_, all_axes):
+        for axes, (case, kind) in zip(all_axes, shown, strict=True):
+            pair = torch.cat([case.image(CPU), case.corrupted(kind, outcome.fill, CPU)], dim=-1)
+            axes.imshow(pair[0].permute(1, 2, 0).clamp(0, 1))
+            axes.set_axis_off()
+    return png.getvalue()
+
+
+def _feature_maps(found: dict[str, Findings]) -> bytes:
+    shown = [(name, *each) for name, findings in found.items() for each in findings.maps]
+    png = io.BytesIO()
+    titles = [f"{printable(name)[-40:]}\nfeature {feature}, on a held-out image" for name, feature, _, _ in shown]
+    with panels(titles, png, height=2.3) as (_, all_axes):
+        for axes, (_name, _feature, case, activations) in zip(all_axes, shown, strict=True):
+            grid = math.isqrt(len(activations))
+            axes.imshow(case.pixels.permute(1, 2, 0), extent=(0, 1, 0, 1))
+            axes.imshow(activations.view(grid, grid), extent=(1, 2, 0, 1), cmap="magma", vmin=0)
+            axes.set(xlim=(0, 2))
+            axes.set_axis_off()
+    return png.getvalue()
+
+
+def _ablation(found: dict[str, Findings]) -> bytes:
+    estimates = [
+        Estimate(f"{name[-45:]}: {kind}", figure.mean, figure.ci95 or [figure.mean] * 2)
+        for name, findings in found.items()
+        for kind, figure in (
+            ("selective", findings.metrics["rescue_drop"]),
+            ("random", findings.metrics["rescue_drop_random"]),
+        )
+        if figure.mean is not None
+    ]
+    return interval_panels({"rescue drop": estimates}, "share of the rescue that is lost")
+
+
+def _curve_rows(outcomes: list[Outcome]) -> Iterator[Sequence[object]]:
+    yield ["entry", "mask", "site", "depth", "rescue", "rescue_low", "rescue_high", "drift", "drift_low", "drift_high"]
+    for outcome in outcomes:
+        for key, curves in outcome.curves.items():
+            columns = [
+                curves.depths,
+                *(row for each in (curves.rescue, curves.drift) for row in (each.mean(axis=0), *band(each))),
+            ]
+            yield from ([outcome.name, *key, *values] for values in np.transpose(columns).tolist())
+
+
+def _feature_rows(found: dict[str, Findings]) -> Iterator[Sequence[object]]:
+    yield ["entry", "layer", "feature", "selectivity"]
+    for name, findings in found.items():
+        live = np.flatnonzero(np.isfinite(findings.selectivity)).tolist()
+        yield from ([name, findings.layer, feature, float(findings.selectivity[feature])] for feature in live)

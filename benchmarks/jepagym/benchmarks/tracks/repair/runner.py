@@ -1,0 +1,146 @@
+"""`jepagym run --track repair`."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from jepagym.benchmarks.datasets.segmentation import find_pairs
+from jepagym.benchmarks.plugins import check_arguments_used, is_name_or_path, resolve_all
+from jepagym.benchmarks.presets import pick_preset, resolve_settings
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import Run, claim
+from jepagym.benchmarks.stages import STAGES, Stage, Stages, build_stage
+from jepagym.benchmarks.tracks.repair import cases, report, subjects
+from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter
+from jepagym.benchmarks.tracks.repair.bench import Bench, choose_cases
+from jepagym.benchmarks.tracks.repair.features import study_features
+from jepagym.benchmarks.tracks.repair.outcome import Outcome
+from jepagym.benchmarks.tracks.repair.patching import check_adapter
+from jepagym.benchmarks.tracks.repair.recipe import PRESETS, ROLES, Recipe
+from jepagym.benchmarks.tracks.repair.subjects import Subject
+from jepagym.core import checkpoint
+from jepagym.core.config import as_dict
+from jepagym.core.errors import require, unknown
+from jepagym.core.interfaces import Spec
+from jepagym.core.runtime import hardware, pick_device
+from jepagym.core.training import endless
+from jepagym.envs import PROTOCOL, DancingSprites
+from jepagym.leaderboards.schema import Conditions, Results
+from jepagym.tokenizers import TOKENIZERS
+
+
+def run(track: str, request: Request) -> Run:
+    request.refuse(track, "world_model", "agent", "episodes", "horizon", "batch_size", "lpips_weights")
+    if request.study not in (None, "patching"):
+        raise unknown("study", request.study, ["patching"])
+    require(len(request.seeds) <= 1, "The repair track takes one seed, since its intervals are over images. Give one.")
+    layers, device = [pick_preset(track, PRESETS, request.preset), request.settings], pick_device(request.device)
+    recipe, seed = resolve_settings(Recipe(), layers, ROLES), request.seeds_or()[0]
+    data_name, sources = _sources(request)
+    spec = Spec(track, DancingSprites().frame_shape, device=str(device), seed=seed)
+
+    tokenizers = resolve_all("tokenizer", request.tokenizer or ([] if request.model else ["ijepa"]), TOKENIZERS, {})
+    require(
+        all(plugin.builtin for plugin in tokenizers), "Bring your own ViT to this track as an adapter, with --model."
+    )
+    to_train = [
+        build_stage(each, spec, resolve_settings(Recipe(), layers, ROLES, each.name).tokenizer, ())
+        for each in tokenizers
+    ]
+    studied = [
+        *_subjects(request, recipe, spec),
+        *(Subject(each.name, OwnAdapter(each.model.target_encoder)) for each in to_train),
+    ]
+    shuffled = any(subject.shuffled for subject in studied)
+    require(shuffled == recipe.shuffle_tokens, "shuffle_tokens applies only to MAE from Transformers. Leave it out.")
+    chosen = [choose_cases(sources, subject, recipe, seed) for subject in studied]
+    for subject, (own, _) in zip(studied, chosen, strict=True):
+        subject.adapter.model.to(device).eval()
+        check_adapter(subject.adapter, subject.name, own[0].image(device), recipe.sites, subject.shuffled)
+
+    conditions = Conditions(
+        track=track,
+        protocol=PROTOCOL,
+        split="val" if request.split == "val" else "test",
+        images={"test": len(chosen[0][0])},
+        changes={"shuffle_tokens": True} if shuffled else {},
+        fingerprint=_fingerprint(sources, chosen[0], recipe),
+    )
+    asked = {"preset": request.preset, "study": request.study, "seeds": [seed], "arguments": dict(request.args)}
+    names = {"models": [subject.name for subject in studied], "recipe": as_dict(recipe)}
+    with claim(request.out, conditions.model_dump() | asked | names) as folder:
+        stages = Stages(folder / STAGES, {"protocol": PROTOCOL}, device, request.reuse_plugins)
+        for stage in to_train:
+            _train_on_sprites(stage, stages)
+        outcomes = [
+            _study(each, own, skipped, recipe, seed, stages, request.study == "patching")
+            for subject, (own, skipped) in zip(studied, chosen, strict=True)
+            for each in (subject, subject.control(seed))
+        ]
+        entries = [outcome.entry(seed, hardware(device), data_name) for outcome in outcomes]
+        return report.publish(
+            folder, Results(**dict(conditions), preset=request.preset, entries=entries), outcomes, data_name
+        )
+
+
+def _sources(request: Request) -> tuple[str, list[cases.Source]]:
+    if request.data is None:
+        return "generated sprites", list(cases.sprites(request.split))
+    name, pairs = find_pairs(request.data, request.split)
+    return name, [(pair.name, pair.load) for pair in pairs]
+
+
+def _subjects(request: Request, recipe: Recipe, spec: Spec) -> Iterator[Subject]:
+    plugins = resolve_all("model", [given for given in request.model if not is_name_or_path(given)], {}, request.args)
+    check_arguments_used(request.args, plugins)
+    for name in dict.fromkeys(os.fspath(given) for given in request.model if is_name_or_path(given)):
+        yield from subjects.from_name(name, recipe.shuffle_tokens, spec)
+    yield from (subjects.from_plugin(plugin, spec) for plugin in plugins)
+
+
+def _fingerprint(sources: list[cases.Source], chosen: tuple[list[cases.Case], Any], recipe: Recipe) -> str:
+    """Of the first model's images as they are on disk, and of the mask and site that the headline figures use."""
+    digest, loaders = hashlib.sha256(f"{recipe.masks[0]}/{recipe.sites[0]}".encode()), dict(sources)
+    for case in chosen[0]:
+        segmented = loaders[case.name]()
+        digest.update(segmented.image.tobytes() + segmented.object.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _train_on_sprites(stage: Stage, stages: Stages) -> None:
+    world = DancingSprites()
+
+    def frames(count: int) -> torch.Tensor:
+        episodes = world.episodes("train", torch.randint(2**31, (count,)).numpy())
+        return (
+            torch.tensor(world.clip(episodes, 0, 1)[:, 0], device=stages.device).permute(0, 3, 1, 2).contiguous() / 255
+        )
+
+    stages.train(stage, endless(partial(frames, stage.settings.train.batch_size)), partial(frames, 256))
+
+
+def _study(
+    subject: Subject,
+    own: list[cases.Case],
+    skipped: dict[str, list[str]],
+    recipe: Recipe,
+    seed: int,
+    stages: Stages,
+    only_patching: bool,
+) -> Outcome:
+    model = subject.adapter.model.to(stages.device).eval()
+    images = {
+        f"{case.name}/{kind}": torch.cat([case.pixels.flatten(), mask])
+        for case in own
+        for kind, mask in case.masks.items()
+    }
+    bench = Bench(subject, own, recipe, seed, stages, checkpoint.checksum(model.state_dict() | images))
+    curves = bench.sweep()
+    layer = next(iter(curves.values())).peak_layer
+    findings = "The study `patching` stops before it." if only_patching else study_features(bench, layer)
+    parameters = sum(weight.numel() for weight in model.parameters())
+    return Outcome(subject.name, subject.notes, parameters, own, subject.adapter.mean, skipped, curves, findings)

@@ -1,0 +1,80 @@
+"""The models under study, from every kind of name that `--model` takes."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from jepagym.benchmarks.outside_models import load_network
+from jepagym.benchmarks.plugins import Plugin, resolve
+from jepagym.benchmarks.run_folder import CONFIG
+from jepagym.benchmarks.stages import STAGES, WEIGHTS, build_stage
+from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter, TimmAdapter, TransformersAdapter
+from jepagym.benchmarks.tracks.repair.official_ijepa import load_official
+from jepagym.core import checkpoint
+from jepagym.core.errors import require
+from jepagym.core.interfaces import Spec, ViTAdapter
+from jepagym.core.runtime import seeded
+from jepagym.tokenizers import TOKENIZERS
+from jepagym.tokenizers.settings import TokenizerConfig
+
+ADAPTER = ("model", "side", "patch", "mean", "blocks", "attention", "mlp", "norm", "forward", "untrained")
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    adapter: ViTAdapter
+    arguments: Mapping[str, Any] | None = None  # a plug-in's; None otherwise
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def shuffled(self) -> bool:
+        return isinstance(self.adapter, TransformersAdapter) and self.adapter.shuffle
+
+    def control(self, seed: int) -> "Subject":
+        with seeded(seed, "untrained"):
+            return Subject(f"{self.name}:untrained", self.adapter.untrained(), self.arguments)
+
+
+def from_name(given: str | os.PathLike[str], shuffle: bool, spec: Spec) -> Iterator[Subject]:
+    name, path = os.fspath(given), Path(given)
+    if path.is_file():
+        network, which = load_official(path)
+        yield Subject(name, TimmAdapter(network, name), notes=[f"The checkpoint's {which} was taken."])
+    elif (path / STAGES).is_dir() and (path / CONFIG).is_file():
+        yield from _from_run(path, spec)
+    elif (network := load_network(name)).from_timm:
+        yield Subject(name, TimmAdapter(network, name))
+    elif shuffle and network.module.config.model_type == "vit_mae":
+        notes = ["A control: the tokens are shuffled anew in each run, so different patches are compared."]
+        yield Subject(name, TransformersAdapter(network, name, shuffle=True), notes=notes)
+    else:
+        yield Subject(name, TransformersAdapter(network, name))
+
+
+def from_plugin(plugin: Plugin, spec: Spec) -> Subject:
+    with seeded(spec.seed, "model"):
+        adapter = plugin.build(spec, needs=ADAPTER)
+    require(isinstance(adapter.model, nn.Module), f"The `model` of {plugin.name} must be a torch.nn.Module.")
+    return Subject(plugin.name, adapter, plugin.arguments)
+
+
+def _from_run(folder: Path, spec: Spec) -> Iterator[Subject]:
+    saved = {
+        path.parent: checkpoint.load(path).record for path in sorted(folder.glob(f"{STAGES}/tokenizer-*/{WEIGHTS}"))
+    }
+    ours = {stage_folder: record for stage_folder, record in saved.items() if record["name"] in TOKENIZERS}
+    require(ours, f"{folder} has no trained ViT. Name a run of {', '.join(TOKENIZERS)}.")
+    labels = [f"{record['name']}, seed {record['seed']}" for record in ours.values()]
+    for label, (stage_folder, record) in zip(labels, ours.items(), strict=True):
+        own = Spec(spec.track, tuple(record["frame_shape"]), device=spec.device)
+        stage = build_stage(
+            resolve("tokenizer", record["name"], TOKENIZERS, {}), own, TokenizerConfig(**record["settings"]), ()
+        )
+        stage.load(stage_folder)
+        which = label if labels.count(label) == 1 else f"{label}, {stage_folder.name}"
+        yield Subject(f"{folder} ({which})", OwnAdapter(stage.model.target_encoder))

@@ -1,0 +1,29 @@
+"""The repair track."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import Run
+from jepagym.benchmarks.tracks.base import Recomputed
+from jepagym.core.errors import require
+from jepagym.leaderboards.submission import Submission
+from jepagym.leaderboards.tables import REPAIR_METRICS
+
+
+class RepairTrack:
+    name = "repair"
+
+    def run(self, request: Request) -> Run:
+        from jepagym.benchmarks.tracks.repair.runner import run  # here, so that verify needs no torch
+
+        return run(self.name, request)
+
+    def recompute(self, submission: Submission, sources: Sequence[Path], lpips_weights: Path | None) -> Recomputed:
+        """Nothing can be recomputed without the model. Nothing is ranked either: early repair is not better repair."""
+        require(not sources and not submission.evidence, "The repair track has no evidence or predictions to check.")
+        changes = ", ".join(f"{key}={value}" for key, value in submission.changes.items())
+        return Recomputed({}, REPAIR_METRICS, f"a control ({changes})" if changes else None)
+
+
+REPAIR = RepairTrack()

@@ -1,0 +1,113 @@
+"""The LIFS-JEPA paper's Algorithm 1: from one view of an image, predict the target encoder's embedding of another."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat, PositiveInt
+from timm.layers import Mlp
+from torch import Tensor, nn
+
+from jepagym.core.config import Share, config, departures
+from jepagym.core.errors import require
+from jepagym.core.interfaces import Losses, Spec
+from jepagym.core.training import TrainConfig
+from jepagym.tokenizers.convnets import resnet18, simple_cnn
+from jepagym.tokenizers.lifs import LIFSConfig, LIFSOperator
+from jepagym.tokenizers.objectives import LossWeights, follow, frozen_copy, regularised
+
+
+@config
+class TwoViewConfig:
+    encoder: Literal["cnn", "resnet18"] = "cnn"
+    widths: tuple[PositiveInt, ...] = (32, 64, 128, 256)  # of the cnn's layers
+    strides: tuple[PositiveInt, ...] = (1, 2, 2, 2)
+    hidden: PositiveInt = 512  # of the projector and the predictor
+    dim: PositiveInt = 256
+    target_ema: tuple[Share, Share] = (0.99, 0.999)
+    objective: Literal["cosine", "infonce"] = "cosine"
+    temperature: PositiveFloat = 0.2  # infonce
+    weights: LossWeights = LossWeights(variance=25, covariance=1)
+    matched_mlp: bool = False  # two_view_jepa: an MLP with the operator's number of parameters, in its place
+    lifs: LIFSConfig = LIFSConfig()
+    train: TrainConfig = TrainConfig()
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.widths) == len(self.strides), "widths and strides must be lists of one length")
+
+
+class TwoViewJEPA(nn.Module):
+    def __init__(self, spec: Spec, config: TwoViewConfig) -> None:
+        super().__init__()
+        self.settings = config
+        self.encoder = resnet18() if config.encoder == "resnet18" else simple_cnn(config.widths, config.strides)
+        self.projector = _head(self.encoder.width, config.hidden, config.dim)
+        self.predictor = _head(config.dim, config.hidden, config.dim)
+        self.target_encoder, self.target_projector = frozen_copy(self.encoder), frozen_copy(self.projector)
+        self.operator = self.make_operator()  # last, so that one seed starts both methods from the same other weights
+
+    def make_operator(self) -> nn.Module:
+        settings = self.settings
+        if not settings.matched_mlp:
+            return nn.Identity()
+        size = sum(each.numel() for each in LIFSOperator(settings.lifs, settings.dim, self.encoder.width).parameters())
+        return Mlp(settings.dim, round((size - settings.dim) / (2 * settings.dim + 1)))
+
+    def loss(self, views: tuple[Tensor, Tensor]) -> Losses:
+        context = self.encoder(views[0])
+        target = F.normalize(self.target_projector(self.target_encoder(views[1])))
+        prediction = self.predictor(self.evolve(self.projector(context), context))
+        self._latest = F.normalize(prediction.detach().float()), target.float(), context.detach().float()
+        similarity = F.normalize(prediction) @ target.T
+        if self.settings.objective == "infonce":
+            error = F.cross_entropy(
+                similarity / self.settings.temperature, torch.arange(len(target), device=target.device)
+            )
+        else:
+            error = (2 - 2 * similarity.diagonal()).mean()  # (7)
+        return regularised(error, prediction, self.settings.weights)
+
+    def evolve(self, state: Tensor, context: Tensor) -> Tensor:
+        return self.operator(state)
+
+    def after_step(self, progress: float) -> None:
+        follow(self.target_encoder, self.encoder, self.settings.target_ema, progress)
+        follow(self.target_projector, self.projector, self.settings.target_ema, progress)
+
+    def monitor(self) -> dict[str, float]:
+        prediction, target, context = self._latest
+        error = (prediction - target).square().sum(dim=1).mean()  # equation 7, whatever is being minimised
+        return {"prediction_loss": float(error), "embedding_variance": float(context.var(dim=0).mean())}
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
+
+    def departures(self) -> list[str]:
+        return departures(self.settings, "objective") + [
+            f"weights.{each}" for each in departures(self.settings.weights, "prediction")
+        ]
+
+
+class TwoViewLIFSJEPA(TwoViewJEPA):
+    operator: LIFSOperator
+
+    def make_operator(self) -> nn.Module:
+        return LIFSOperator(self.settings.lifs, self.settings.dim, self.encoder.width)
+
+    def loss(self, views: tuple[Tensor, Tensor]) -> Losses:
+        return {**super().loss(views), **self.operator.penalties()}
+
+    def evolve(self, state: Tensor, context: Tensor) -> Tensor:
+        self._state = state.detach().float()
+        return self.operator(state[:, None], context[:, None])[:, 0]
+
+    def after_step(self, progress: float) -> None:
+        super().after_step(progress)
+        self.operator.after_step()
+
+    def monitor(self) -> dict[str, float]:
+        return super().monitor() | self.operator.diagnostics(self._state[:, None], self._latest[2][:, None])
+
+
+def _head(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, outputs))
