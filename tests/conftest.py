@@ -31,11 +31,13 @@ def no_downloads(tmp_path_factory):
 
 
 @pytest.fixture
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, request):
     """An empty working folder. Plug-ins imported from it are forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLES)])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    if not request.node.get_closest_marker("real_plots"):  # laying one out takes longer than a tiny run's other work
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
     yield tmp_path
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)

@@ -50,7 +50,7 @@ def test_tracks_never_import_each_other():
     "code",
     [
         "import gymnasium as g; e = g.make('jepagym.envs:jepagym/DancingSprites-v1'); e.reset(); e.step([0, 0, 0])",
-        "import gymnasium as g; e = g.make_vec('jepagym.envs:jepagym/BlinkingBallHard-v1', 1); e.reset(); e.step([[0, 0]])",
+        "import gymnasium as g; e = g.make_vec('jepagym.envs:jepagym/BlinkingBall-v1'); e.reset(); e.step([[0, 0]])",
         "import jepagym.leaderboards.site",
         "from jepagym.benchmarks import export, verify",
     ],

@@ -77,7 +77,7 @@ def test_the_report_shows_every_picture_in_a_browser(trained, page):
 def test_a_killed_run_ends_with_the_metrics_of_one_left_alone(here, cli):
     flags = "run --track dancing_sprites --preset smoke --episodes 4 --tokenizer discrete_jepa"
     flags += " --set scoring.lpips=off tokenizer.train.steps=40"
-    code = "import sys, jepagym.core.training as t; t.CHECKPOINT_SECONDS = 0.2; from jepagym.benchmarks.cli import main; main()"
+    code = "import jepagym.core.training as t; t.CHECKPOINT_SECONDS = 0.2; import jepagym.benchmarks.cli as c; c.main()"
     with subprocess.Popen([sys.executable, "-c", code, *flags.split(), "--out", "killed"]) as process:
         while not list(here.glob("killed/stages/tokenizer-*/checkpoint.safetensors")):
             assert process.poll() is None
@@ -104,6 +104,15 @@ def test_a_used_folder_is_reused_or_refused_but_never_mixed(trained, cli, here):
     damaged = next(here.glob("used/stages/world_model-*/weights.safetensors"))
     damaged.write_bytes(damaged.read_bytes()[:-9])
     assert f"{damaged.parent.name}/weights.safetensors is corrupt" in cli(FLAGS, "--out", "used", status=2)
+
+
+def test_a_faulty_model_stops_the_run_before_training_and_leaves_the_folder_free(cli):
+    Path("bad.py").write_text("class Short:\n    def predict(self, context, horizon): return context\n")
+    assert "bad:Short returned 6 steps of the 14" in cli(
+        f"{FLAGS} --model bad:Short --tokenizer ijepa --out out", status=2
+    )
+    assert not Path("out/stages").exists()
+    cli(f"{FLAGS} --model forecaster:Looper --out out")
 
 
 def test_a_changed_model_is_scored_afresh_and_the_old_figures_are_kept(here, cli):
@@ -195,6 +204,7 @@ def test_a_trained_run_scores_the_same_as_a_model_and_runs_on_another_track(trai
         load_run(trained)
 
 
+@pytest.mark.real_plots
 def test_compare_pairs_episodes(here):
     looper = resolve_all("model", ["forecaster:Looper"], {}, {})[0].factory
     first, second, same = (

@@ -75,6 +75,16 @@ def test_refitting_gives_a_rare_token_its_own_code_and_makes_no_duplicates():
     assert quantizer.nearest(torch.randn(500, 8)).max() == 4
 
 
+@given(seed=st.integers(0, 1000))
+def test_refitting_tells_close_frames_apart_with_far_fewer_codes_than_tokens(seed):
+    torch.manual_seed(seed)
+    frames = torch.randn(60, 8, 8)
+    frames[:3] = frames[3:6] + 0.05 * torch.randn(3, 8, 8)
+    quantizer = make_quantizer(QuantizerConfig(codes=64), 8)
+    quantizer.refit(frames.repeat(2, 1, 1))
+    assert len(quantizer.nearest(frames).unique(dim=0)) == 60
+
+
 @given(seed=st.integers(0, 1000), bias=st.sampled_from([0.0, 2.0]))
 def test_the_context_encoder_cannot_see_hidden_patches(seed, bias):
     torch.manual_seed(seed)

@@ -68,7 +68,8 @@ def claim(out: Path | None, configuration: Mapping[str, Any]) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"{folder} can't be written: {error.strerror}. Choose another --out.") from None
     try:
-        if (folder / CONFIG).exists():
+        # A folder with nothing but its config is from a run that failed at once, and has nothing to lose.
+        if any(path.name != CONFIG and not is_litter(path) for path in folder.iterdir()):
             _require_same(flatten(read_config(folder)), flatten(wanted), folder)
         else:
             files.write(folder / CONFIG, json.dumps(wanted, indent=2))
@@ -103,8 +104,8 @@ def publishing(folder: Path, results: Results) -> Iterator[None]:
     """Write the other outputs inside this block. `results.json` comes last, so it never describes stale ones."""
     earlier = folder / RESULTS
     if earlier.exists():
-        if _figures(json.loads(earlier.read_bytes())) != _figures(results.model_dump()):
-            kept = folder / "superseded" / short_key(earlier.read_text("utf-8"))
+        if not _has_same_figures(earlier, results):
+            kept = folder / "superseded" / short_key(earlier.read_bytes().hex())
             kept.mkdir(parents=True, exist_ok=True)
             for path in filter(Path.is_file, (folder / name for name in (CONFIG, RESULTS, READOUTS, CURVES, REPORT))):
                 shutil.copy2(path, kept)
@@ -114,8 +115,12 @@ def publishing(folder: Path, results: Results) -> Iterator[None]:
     files.write(earlier, results.model_dump_json(indent=1))
 
 
-def _figures(results: dict[str, Any]) -> list[Any]:
-    return [entry.get("metrics") for entry in results.get("entries", [])]
+def _has_same_figures(path: Path, results: Results) -> bool:
+    try:
+        earlier = read_results(path)
+    except InputError:
+        return False
+    return [entry.metrics for entry in earlier.entries] == [entry.metrics for entry in results.entries]
 
 
 def _require_same(found: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:

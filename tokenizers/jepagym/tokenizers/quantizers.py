@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from jepagym.core.config import Share, config
 from jepagym.core.errors import require
 
+SAME_DIRECTION = 1 - 1e-4  # a cosine
+
 
 @config
 class QuantizerConfig:
@@ -70,13 +72,21 @@ class CosineCodebook(nn.Module):
         """Codes that learn by gradient need no update."""
 
     def refit(self, tokens: Tensor) -> None:
-        """Farthest-point selection, which gives rare tokens a code of their own, then spherical k-means."""
+        """Choose codes among the tokens `[frames, slots, dim]` of a sample, then run spherical k-means.
+
+        Farthest-point selection gives rare tokens a code. The last quarter go first to frames not yet told apart.
+        """
         points = F.normalize(tokens.flatten(0, -2))
         chosen, closeness = [0], points @ points[0]
+        indices = torch.zeros_like(closeness, dtype=torch.long)
         # Stop when every point has its code: a duplicate would make the index depend on rounding.
-        while len(chosen) < len(self.codes) and closeness.min() < 1 - 1e-4:
-            chosen.append(int(closeness.argmin()))
-            closeness = torch.maximum(closeness, points @ points[chosen[-1]])
+        while len(chosen) < len(self.codes) and closeness.min() < SAME_DIRECTION:
+            late = len(chosen) >= 0.75 * len(self.codes)
+            splitter = _splitter(points.view_as(tokens), indices.view(len(tokens), -1), closeness) if late else None
+            chosen.append(int(closeness.argmin()) if splitter is None else splitter)
+            to_newest = points @ points[chosen[-1]]
+            indices[to_newest > closeness] = len(chosen) - 1
+            closeness = torch.maximum(closeness, to_newest)
         codes = points[chosen]
         for _ in range(self.settings.refit_rounds):
             codes = F.normalize((1e-3 * codes).index_add(0, (points @ codes.T).max(dim=1).indices, points))
@@ -172,3 +182,14 @@ def make_quantizer(settings: QuantizerConfig, dim: int) -> VQ | SoftVQ | FSQ:
 
 def _entropy(weights: Tensor) -> Tensor:
     return -(weights * (weights + 1e-9).log()).sum(dim=-1)
+
+
+def _splitter(points: Tensor, indices: Tensor, closeness: Tensor) -> int | None:
+    """The token that differs most between two frames with the same indices, if any frames that differ have them."""
+    frames, slots = indices.shape
+    groups, numbers = indices.unique(dim=0, return_inverse=True)[1], torch.arange(frames, device=indices.device)
+    twins = torch.full_like(groups, frames).scatter_reduce(0, groups, numbers, "amin")[groups]
+    cosines = (points * points[twins]).sum(dim=-1).flatten()
+    token = int(cosines.argmin())
+    farther = min(token, int(twins[token // slots]) * slots + token % slots, key=lambda each: float(closeness[each]))
+    return farther if max(cosines[token], closeness[farther]) < SAME_DIRECTION else None

@@ -54,4 +54,5 @@ def _counts(size: int, seed: int) -> Iterator[Floats]:
     generator = np.random.RandomState(seed)  # the one stream that NumPy never changes, so `verify` can repeat it
     for _ in range(RESAMPLES // 100):
         drawn = generator.randint(size, size=(100, size), dtype=np.int64)
-        yield np.stack([np.bincount(row, minlength=size) for row in drawn]).astype(np.float64)
+        cells = (drawn + size * np.arange(100)[:, None]).ravel()
+        yield np.bincount(cells, minlength=100 * size).reshape(100, size).astype(np.float64)

@@ -9,13 +9,16 @@ from jepagym.benchmarks.reports.terminal import show
 from jepagym.core.runtime import hardware
 from jepagym.leaderboards.tables import Cell, Table
 
-PARTS = ("environments",)
+PARTS = ("environments", "images", "patching")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m jepagym.benchmarks.speed", description="Run on a quiet machine.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="which parts (default: all)")
-    for part in parser.parse_args().only:
+    parser.add_argument("--model", default="facebook/dinov2-small", help="the ViT for patching (default: %(default)s)")
+    options = parser.parse_args()
+    for part in options.only:
+        arguments = [options.model] * (part == "patching")
         rows = [
             [
                 Cell(race.what),
@@ -25,7 +28,7 @@ def main() -> None:
                 _cell(race.baseline),
                 _cell(race.ours / race.baseline),
             ]
-            for race in import_module(f"{__package__}.{part}").races()
+            for race in import_module(f"{__package__}.{part}").races(*arguments)
         ]
         columns = ["what", "ours", "unit", "baseline", "its figure", "ratio"]
         show([Table(f"{part} ({hardware(torch.device('cpu'))})", columns, rows)])

@@ -32,7 +32,7 @@ class Data:
     fingerprint: str
 
     @classmethod
-    def of(cls, splits: Splits, split: str) -> "Data":
+    def of(cls, splits: Splits, split: str, limit: int | None = None) -> "Data":
         """For `val`, a fixed tenth of train stands in for test, and is kept out of pretraining too."""
         require(splits.classes <= MAX_CLASSES, f"There are over {MAX_CLASSES:,} classes. Use fewer.")
         require(len(splits.train) >= 4, "There are fewer than four training images. Add more.")
@@ -40,13 +40,18 @@ class Data:
         if split == "val":
             chosen = tenth(len(train), "val")
             train, test = train.subset(~chosen), train.subset(chosen)
+        if limit is not None:
+            train, test = (each.subset(_sample(len(each), limit, "limit")) for each in (train, test))
         return cls(train, test, splits.classes, evidence.fingerprint(train.digest() + test.digest(), test.labels))
 
 
 def tenth(count: int, purpose: str) -> NDArray[np.bool_]:
     """A fixed random tenth of `count` rows, and at least one."""
-    order = draws(purpose, np.arange(count), 1)[:, 0].argsort()
-    return np.isin(np.arange(count), order[: max(count // 10, 1)])
+    return _sample(count, max(count // 10, 1), purpose)
+
+
+def _sample(count: int, size: int, purpose: str) -> NDArray[np.bool_]:
+    return np.isin(np.arange(count), draws(purpose, np.arange(count), 1)[:, 0].argsort()[:size])
 
 
 def open_splits(track: ImageTrack, root: Path | None) -> Splits:

@@ -51,7 +51,8 @@ def _paper(side: int, file_side: int, large: bool) -> dict[str, Any]:
 
 
 _SMOKE = (
-    section("two_view.train", steps=5, batch_size=16)
+    {"data.limit": 5000, "two_view.widths": (8, 8, 16, 32), "tokenizer.encoder.width": 16, "tokenizer.encoder.depth": 2}
+    | section("two_view.train", steps=5, batch_size=16)
     | section("tokenizer.train", steps=5, batch_size=16)
     | section("evaluation", epochs=1, penalties=(1e-2,), pixel_side=8)
     | section("study", maps=(2, 4), depths=(1, 2), random_steps=5)

@@ -105,7 +105,7 @@ def linear_probe(
     seed: int,
     device: torch.device,
 ) -> LinearProbe:
-    """Choose the penalty on the rows of train marked `held_out`, then fit on all of train. Test labels are never seen."""
+    """Choose the penalty on the rows of train marked `held_out`, then fit on all of train."""
     whitening = Whitening(train.features)
     turned = Labelled(torch.cat([whitening(part) for part in train.features.split(4096)]), train.labels)
 

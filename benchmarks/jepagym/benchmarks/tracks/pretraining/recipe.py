@@ -21,6 +21,7 @@ class DataConfig:
     side: Side = 64  # of what the encoder sees
     file_side: Side = 64  # of the square that is cut from a file, before any crop
     workers: NonNegativeInt = 2  # processes that decode files
+    limit: Annotated[int, Field(ge=4)] | None = None  # use a fixed sample of this many images of each split
     epochs: PositiveFloat | None = None  # if set, it replaces train.steps
 
 

@@ -26,8 +26,13 @@ OPERATOR = ("spec", "spectral_norm", "contraction", "gate_entropy", "affine_lips
 def summary(results: Results) -> list[Table]:
     columns = headline_columns(results.entries, None)
     rows = [
-        [Cell(entry.name), *(column.cell(entry) for column in columns), _final(entry, "prediction_loss")]
-        + [count_cell(len(entry.seeds)), *budget_cells(entry)[:3]]
+        [
+            Cell(entry.name),
+            *(column.cell(entry) for column in columns),
+            _final(entry, "prediction_loss"),
+            count_cell(len(entry.seeds)),
+            *budget_cells(entry)[:3],
+        ]
         for entry in results.entries
     ]
     images = results.images or {}

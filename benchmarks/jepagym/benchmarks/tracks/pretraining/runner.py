@@ -1,10 +1,12 @@
-"""`jepagym run` on an image track."""
+"""`jepagym run` on an image track: check everything, then for each seed train and probe."""
 
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from jepagym.benchmarks.outside_models import load_network
 from jepagym.benchmarks.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
@@ -13,11 +15,12 @@ from jepagym.benchmarks.readouts import Readouts, write_readouts
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import REPORT, Run, claim, publishing
 from jepagym.benchmarks.stages import STAGES, Stage, Stages, build_stage
-from jepagym.benchmarks.tracks.pretraining import encoders, evidence, report
+from jepagym.benchmarks.tracks.pretraining import evidence, report
 from jepagym.benchmarks.tracks.pretraining.batches import Feed
 from jepagym.benchmarks.tracks.pretraining.data import Data, open_splits, random_images
+from jepagym.benchmarks.tracks.pretraining.encoders import Encoder, from_network, from_plugin, from_tokenizer
 from jepagym.benchmarks.tracks.pretraining.plan import Method, choose_methods
-from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, EvaluationConfig, Recipe
+from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, Recipe
 from jepagym.benchmarks.tracks.pretraining.rows import Row
 from jepagym.benchmarks.tracks.pretraining.track import ImageTrack
 from jepagym.core import files
@@ -25,7 +28,32 @@ from jepagym.core.config import as_dict
 from jepagym.core.interfaces import Spec
 from jepagym.core.runtime import pick_device, seeded
 from jepagym.envs import PROTOCOL
-from jepagym.leaderboards.schema import Conditions, Results
+from jepagym.leaderboards.schema import Conditions, Kind, Results
+
+
+@dataclass(frozen=True)
+class Experiment:
+    data: Data
+    recipe: Recipe
+    device: torch.device
+    steps: int | None  # for every method, where a study sets them
+    rows: dict[str, Row] = field(default_factory=dict)
+
+    def build(self, method: Method, spec: Spec) -> Stage:
+        needs = [] if method.plugin.builtin else ["encode"]
+        return build_stage(method.plugin, spec, method.settings(len(self.data.train), self.steps), needs)
+
+    def probe(self, name: str, kind: Kind, encoder: Encoder, seed: int) -> Row:
+        row = self.rows.setdefault(name, Row(name, kind))
+        row.probe(encoder, self.data, self.recipe, seed, self.device)
+        return row
+
+    def train(self, method: Method, stage: Stage, stages: Stages) -> None:
+        two_views, batch_size = method.section == "two_view", stage.settings.train.batch_size
+        feed = Feed(self.data.train, method.recipe, batch_size, two_views, stage.seed, self.device)
+        stages.train(stage, feed, feed.sample, method.description())
+        encoder = from_tokenizer(stage.model, self.recipe.data.side)
+        self.probe(method.name, "pipeline", encoder, stage.seed).stages.append(stage)
 
 
 def run(track: ImageTrack, request: Request) -> Run:
@@ -34,124 +62,79 @@ def run(track: ImageTrack, request: Request) -> Run:
     recipe, device = resolve_settings(Recipe(), layers, ROLES), pick_device(request.device)
     methods, seeds = choose_methods(request, layers), request.seeds_or(3 if request.study == "comparison" else 1)
     require_named_in_use(request.settings, ROLES, [method.plugin.name for method in methods])
-    names = [str(given) for given in request.model if is_name_or_path(given)]
+    names = [os.fspath(given) for given in request.model if is_name_or_path(given)]
     plugins = resolve_all("model", [given for given in request.model if not is_name_or_path(given)], {}, request.args)
     check_arguments_used(request.args, plugins + [method.plugin for method in methods])
 
-    noise = request.study == "smoke_test"
-    data = random_images(recipe.data.side) if noise else Data.of(open_splits(track, request.data), request.split)
-    steps = recipe.study.random_steps if noise else None
+    if request.study == "smoke_test":
+        experiment = Experiment(random_images(recipe.data.side), recipe, device, recipe.study.random_steps)
+    else:
+        data = Data.of(open_splits(track, request.data), request.split, recipe.data.limit)
+        experiment = Experiment(data, recipe, device, None)
     spec = Spec(track.name, (recipe.data.side, recipe.data.side, 3), device=str(device), seed=seeds[0])
-    built = _build(methods, spec, data, steps)
-    networks = {name: encoders.from_network(load_network(name), device) for name in names}
+    shown = methods or choose_methods(Request(), layers)[:1]  # with --model alone, only for its untrained row
+    built, outside = [experiment.build(method, spec) for method in shown], _outside(plugins, spec)
+    networks = {name: from_network(load_network(name), device) for name in names}
 
-    conditions = _conditions(track, request, data, recipe.evaluation, noise)
-    configuration = conditions.model_dump() | {
-        "preset": request.preset,
-        "study": request.study,
-        "seeds": seeds,
-        "models": names + [plugin.name for plugin in plugins],
-        "arguments": dict(request.args),
-        "recipes": {method.name: method.description() for method in methods},
-    }
-    with claim(request.out, configuration) as folder:
-        rows: dict[str, Row] = {}
-
-        def probe(name: str, kind: Any, encoder: encoders.Encoder) -> Row:
-            row = rows.setdefault(name, Row(name, kind))
-            row.probe(encoder, data, recipe, spec.seed, device)
-            return row
-
-        stages = Stages(
-            folder / STAGES, {"protocol": PROTOCOL, "fingerprint": data.fingerprint}, device, request.reuse_plugins
-        )
+    conditions = _conditions(track, request, experiment)
+    asked = {"preset": request.preset, "study": request.study, "seeds": seeds, "arguments": dict(request.args)}
+    models = {"models": [*networks, *outside], "recipes": {method.name: method.description() for method in shown}}
+    with claim(request.out, conditions.model_dump() | asked | models) as folder:
+        identity = {"protocol": PROTOCOL, "fingerprint": conditions.fingerprint}
+        stages = Stages(folder / STAGES, identity, device, request.reuse_plugins)
         for seed in seeds:
             if seed != spec.seed:
-                spec = Spec(track.name, spec.frame_shape, device=spec.device, seed=seed)
-                built = _build(methods, spec, data, steps)
-            for name, encoder in (networks | {plugin.name: _plugin(plugin, spec) for plugin in plugins}).items():
-                probe(name, "model", encoder)
-            for name, (method, stage) in _controls(methods, built).items():
-                probe(name, "reference", encoders.from_tokenizer(stage.model, method.recipe.data.side))
-            for method, stage in zip(methods, built, strict=True):
-                feed = Feed(
-                    data.train,
-                    method.recipe,
-                    stage.settings.train.batch_size,
-                    method.section == "two_view",
-                    seed,
-                    device,
-                )
-                stages.train(stage, feed, feed.sample, method.description())
-                probe(
-                    method.name, "pipeline", encoders.from_tokenizer(stage.model, method.recipe.data.side)
-                ).stages.append(stage)
-        if not methods:
-            default = choose_methods(Request(), layers)[:1]
-            probe(
-                "random_init",
-                "reference",
-                encoders.from_tokenizer(_build(default, spec, data, None)[0].model, recipe.data.side),
-            )
-        probe("pixels", "reference", encoders.Encoder(_flattened, recipe.evaluation.pixel_side, 0))
-        ordered = sorted(rows.values(), key=lambda row: row.kind == "reference")
-        return _publish(
-            folder,
-            Results(**dict(conditions), preset=request.preset, entries=[row.entry() for row in ordered]),
-            ordered,
-            data,
-            request.study,
-        )
+                spec = replace(spec, seed=seed)
+                built, outside = [experiment.build(method, spec) for method in shown], _outside(plugins, spec)
+            for name, encoder in (networks | outside).items():
+                experiment.probe(name, "model", encoder, seed)
+            for name, stage in _untrained(shown, built):
+                experiment.probe(name, "reference", from_tokenizer(stage.model, recipe.data.side), seed)
+            for method, stage in zip(methods, built, strict=False):
+                experiment.train(method, stage, stages)
+        experiment.probe("pixels", "reference", Encoder(_flattened, recipe.evaluation.pixel_side, 0), seeds[0])
+        return _publish(folder, conditions, request, experiment)
 
 
-def _build(methods: list[Method], spec: Spec, data: Data, steps: int | None) -> list[Stage]:
-    return [
-        build_stage(
-            method.plugin, spec, method.settings(len(data.train), steps), () if method.plugin.builtin else ["encode"]
-        )
-        for method in methods
-    ]
-
-
-def _plugin(plugin: Plugin, spec: Spec) -> encoders.Encoder:
+def _outside(plugins: list[Plugin], spec: Spec) -> dict[str, Encoder]:
     with seeded(spec.seed, "model"):
-        return encoders.from_plugin(plugin.build(spec), plugin.name, spec.frame_shape[0], torch.device(spec.device))
+        side, device = spec.frame_shape[0], torch.device(spec.device)
+        return {plugin.name: from_plugin(plugin.build(spec), plugin.name, side, device) for plugin in plugins}
 
 
-def _controls(methods: list[Method], built: list[Stage]) -> dict[str, tuple[Method, Stage]]:
-    """One untrained row for each kind of encoder: the very weights that its first method starts from."""
-    controls: dict[str, tuple[Method, Stage]] = {}
+def _untrained(methods: list[Method], built: list[Stage]) -> Iterator[tuple[str, Stage]]:
+    """One row for each kind of encoder, before training: the very weights that its first method starts from."""
+    kinds: dict[str, Stage] = {}
     for method, stage in zip(methods, built, strict=True):
-        family = method.section if method.plugin.builtin else method.name
-        if isinstance(stage.model, nn.Module) and hasattr(stage.model, "loss"):
-            controls.setdefault(family, (method, stage))
-    return {
-        f"random_init ({pair[0].plugin.name})" if place else "random_init": pair
-        for place, pair in enumerate(controls.values())
-    }
+        if hasattr(stage.model, "loss"):
+            kinds.setdefault(method.section if method.plugin.builtin else method.name, stage)
+    for place, stage in enumerate(kinds.values()):
+        yield f"random_init ({stage.name})" if place else "random_init", stage
 
 
 def _flattened(images: Tensor) -> Tensor:
     return images.flatten(1) - 0.5
 
 
-def _conditions(track: ImageTrack, request: Request, data: Data, used: EvaluationConfig, noise: bool) -> Conditions:
+def _conditions(track: ImageTrack, request: Request, experiment: Experiment) -> Conditions:
+    data, used = experiment.data, as_dict(experiment.recipe.evaluation)
     official = as_dict(resolve_settings(Recipe(), [track.presets["quick"]], ROLES).evaluation)
-    changes = {f"evaluation.{key}": value for key, value in as_dict(used).items() if value != official[key]}
+    changes = {f"evaluation.{key}": value for key, value in used.items() if value != official[key]}
     return Conditions(
         track=track.name,
         protocol=PROTOCOL,
         split="val" if request.split == "val" else "test",
         images={"train": len(data.train), "test": len(data.test)},
-        changes=changes | ({"data": "random images"} if noise else {}),
+        changes=changes | ({"data": "random images"} if request.study == "smoke_test" else {}),
         fingerprint=data.fingerprint,
     )
 
 
-def _publish(folder: Path, results: Results, rows: list[Row], data: Data, study: str | None) -> Run:
+def _publish(folder: Path, conditions: Conditions, request: Request, experiment: Experiment) -> Run:
+    rows, data = sorted(experiment.rows.values(), key=lambda row: row.kind == "reference"), experiment.data
+    results = Results(**dict(conditions), preset=request.preset, entries=[row.entry() for row in rows])
     with publishing(folder, results):
-        write_readouts(
-            folder, Readouts(evidence.clusters(len(data.test)), [], {row.name: row.item_values() for row in rows})
-        )
-        files.write(folder / REPORT, report.render(results, rows, data, study, folder))
+        values = {row.name: row.item_values() for row in rows}
+        write_readouts(folder, Readouts(evidence.clusters(len(data.test)), [], values))
+        files.write(folder / REPORT, report.render(results, rows, data, request.study, folder))
     return Run(folder, results, report.summary(results))

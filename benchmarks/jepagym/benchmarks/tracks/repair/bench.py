@@ -37,8 +37,9 @@ def choose_cases(
             break
     require(
         len(cases) >= 2,
-        f"Only {len(cases)} of {len(sources)} images give {subject.name} a mask of kind {recipe.masks[0]}: an object must "
-        f"fill over half of some {adapter.patch} px patch, and not of all. Use other data, or --set masks='[\"rectangle\"]'.",
+        f"Only {len(cases)} of {len(sources)} images give {subject.name} a mask of kind {recipe.masks[0]}. "
+        f"An object must fill over half of some {adapter.patch} px patch, and not of all. "
+        "Use other data, or --set masks='[\"rectangle\"]'.",
     )
     return cases, skipped
 

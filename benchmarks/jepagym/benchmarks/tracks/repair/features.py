@@ -139,7 +139,7 @@ def _train_autoencoder(bench: Bench, layer: int, tokens: Tensor) -> Stage:
 def _ablate(
     bench: Bench, layer: int, stage: Stage, top: Tensor, activity: Tensor, live: Tensor
 ) -> tuple[Floats, float]:
-    """Each image's rescue when whole, without the selective features, and without matched random ones: `[images, 3]`."""
+    """Each image's rescue: whole, less the selective features, and less matched random ones."""
     adapter, kind, settings = bench.subject.adapter, bench.recipe.masks[0], bench.recipe.features
 
     def rescues(case: Case) -> dict[str, Tensor]:

@@ -117,7 +117,7 @@ def check_adapter(adapter: ViTAdapter, name: str, image: Tensor, sites: Sequence
         and len(shapes) == 1
         and first.hidden[0].ndim == 3
         and first.hidden[0].shape[1] >= patches,
-        f"{name} is not a plain ViT: each block must run once and give [1, {patches} or more tokens, width], not {shapes}.",
+        f"{name} is not a plain ViT: each block must run once and give [1, {patches}+ tokens, width], not {shapes}.",
     )
     final = adapter.norm(first.hidden[-1])
     require(

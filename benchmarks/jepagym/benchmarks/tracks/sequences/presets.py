@@ -41,10 +41,18 @@ _ANCHORED_TOKENIZER = (
     | {"discrete_jepa.masks.hidden": (0.0, 0.15)}
 )
 
-_SPRITES_R2R = {"input_noise": 1.0, "train.lr": 3e-3, "train.weight_decay": 0.05}
+_SPRITES_R2R = {
+    "components": 32,
+    "input_noise": 0.4,
+    "blend": 0.2,
+    "replace": 0,
+    "train.lr": 5e-3,
+    "train.weight_decay": 0.05,
+}
 _SPRITES_QUICK = (
     _SMALL
     | _ANCHORED_TOKENIZER
+    | section("data", statistics_sample=2048)  # so that it holds each of the 112 frames
     | section("tokenizer.masks", hidden=(0.4, 0.6))
     | section("tokenizer.quantizer", codes=192)
     | section("tokenizer.train", steps=1000)

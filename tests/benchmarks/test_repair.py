@@ -1,0 +1,294 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+import transformers
+from PIL import Image
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
+
+from jepagym.benchmarks import leaderboard, run, submit
+from jepagym.benchmarks.datasets.segmentation import Pair, find_pairs
+from jepagym.benchmarks.speed.patching import plain_rescue, resumed_rescue
+from jepagym.benchmarks.tracks.repair import patching, subjects
+from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, matched
+from jepagym.benchmarks.tracks.repair.bridge import bridge
+from jepagym.benchmarks.tracks.repair.cases import make_case, sprites
+from jepagym.benchmarks.tracks.repair.metrics import Curves, sign_flip_p
+from jepagym.benchmarks.tracks.repair.recipe import AutoencoderConfig
+from jepagym.core.errors import InputError
+from jepagym.core.interfaces import Spec
+from jepagym.core.layers import patchify
+from jepagym.core.training import TrainConfig, endless, fit
+from jepagym.leaderboards.tables import REPAIR_METRICS
+from tests.conftest import shared
+
+CPU, SPEC, SITES = torch.device("cpu"), Spec("repair", (64, 64, 3)), ["residual", "attention", "mlp"]
+SMALL = {
+    "hidden_size": 16,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 2,
+    "image_size": 32,
+    "patch_size": 8,
+    "initializer_range": 0.3,
+}
+FAMILIES = {
+    "mae": lambda: transformers.ViTMAEModel(transformers.ViTMAEConfig(**SMALL, intermediate_size=32)),
+    "beit": lambda: transformers.BeitForMaskedImageModeling(
+        transformers.BeitConfig(
+            **SMALL, intermediate_size=32, vocab_size=8, use_mask_token=True, use_shared_relative_position_bias=True
+        )
+    ),
+    "ijepa": lambda: transformers.IJepaModel(transformers.IJepaConfig(**SMALL, intermediate_size=32)),
+    "dinov2": lambda: transformers.Dinov2WithRegistersModel(
+        transformers.Dinov2WithRegistersConfig(**SMALL | {"patch_size": 56, "image_size": 224})
+    ),
+}
+
+
+def saved(family, folder):
+    torch.manual_seed(0)
+    if family == "timm":
+        model = timm.create_model("test_vit")
+        timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    else:
+        FAMILIES[family]().save_pretrained(folder)
+        Path(folder, "preprocessor_config.json").write_text(
+            json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3})
+        )
+    return folder
+
+
+def hooks(model):
+    return sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules())
+
+
+def a_case(adapter):
+    name, load = next(sprites("test"))
+    return make_case(name, load(), adapter.side, adapter.patch, ["rectangle"], 0)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "timm"])
+@torch.no_grad()
+def test_known_answers_in_every_family(family, tmp_path):
+    (subject,) = subjects.from_name(saved(family, tmp_path), False, SPEC)
+    adapter, case = subject.adapter, a_case(subject.adapter)
+    patching.check_adapter(adapter, family, case.image(CPU), SITES, shuffled=False)
+    clean, corrupted = (
+        patching.trace(adapter, image, SITES)
+        for image in (case.image(CPU), case.corrupted("rectangle", adapter.mean, CPU))
+    )
+    context, target = patching.context_tokens(case.masks["rectangle"], clean), adapter.norm(clean.hidden[-1])
+    assert context.sum() == (~case.masks["rectangle"]).sum() and not context[: len(context) - len(case.object)].any()
+
+    def rescue(source, site, layer, chosen):
+        output = patching.patched_output(adapter, source, corrupted, site, layer, chosen)
+        return float(
+            1
+            - patching.distance(output, target, context)
+            / patching.distance(adapter.norm(corrupted.hidden[-1]), target, context)
+        )
+
+    assert rescue(clean, "residual", 0, torch.ones_like(context)) == pytest.approx(1, abs=1e-6)
+    for site in SITES:
+        assert rescue(corrupted, site, 1, context) == pytest.approx(0, abs=1e-4)
+        torch.testing.assert_close(
+            resumed_rescue(adapter, case, site), plain_rescue(adapter, case, site), atol=1e-3, rtol=0
+        )
+    control = subject.control(0).adapter
+    assert not torch.equal(patching.trace(control, case.image(CPU)).hidden[-1], clean.hidden[-1])
+    assert hooks(adapter.model) == 0
+
+
+def test_mae_keeps_its_tokens_in_raster_order_unless_shuffled(tmp_path):
+    ordered, shuffled = (next(subjects.from_name(saved("mae", tmp_path), flag, SPEC)).adapter for flag in (False, True))
+    image = torch.rand(1, 3, 32, 32)
+    other = image.clone()
+    other[..., 8:16, 16:24] = 0  # row 1, column 2
+    inputs = [patching.trace(ordered, each).calls[0][0] for each in (image, other)]
+    assert (inputs[0] != inputs[1]).any(dim=-1).nonzero()[:, 1].tolist() == [1 + 4 + 2]
+    with pytest.raises(InputError, match="Two clean runs"):
+        patching.check_adapter(shuffled, "mae", image, [], shuffled=False)
+
+
+class Mixer(nn.Module):
+    def forward(self, tokens):
+        return tokens + tokens.mean(dim=1, keepdim=True)
+
+
+class HandBuilt:
+    """Five blocks, of which only the fourth lets tokens see each other."""
+
+    side, patch, mean, attention, mlp = 64, 8, (0.5, 0.5, 0.5), (), ()
+
+    def __init__(self, fail_after=None):
+        self.model = nn.Sequential(*(Mixer() if layer == 3 else nn.Tanh() for layer in range(5)))
+        self.blocks, self.norm, self.fail_after, self.calls = list(self.model), nn.Identity(), fail_after, 0
+
+    def forward(self, images):
+        self.calls += 1
+        if self.calls == self.fail_after:
+            raise KeyboardInterrupt
+        return self.model(patchify(images, 8)[..., ::16])
+
+    def untrained(self):
+        return HandBuilt()
+
+
+def test_a_model_that_mixes_in_one_block_has_its_onset_there_and_resumes_after_a_stop(here):
+    options = {"study": "patching", "settings": {"images": 6}, "reuse_plugins": True}
+    entry = run("repair", model=HandBuilt(), out="alone", **options).results.entries[0]
+    assert entry.diagnostics["sweeps"]["object/residual"]["rescue"] == [0, 0, 0, 1, 1]
+    found = {name: entry.metrics[name].mean for name in ("onset_depth", "aurc", "window_mean")}
+    assert found == pytest.approx({"onset_depth": 0.75, "aurc": 0.375, "window_mean": 2 / 3})
+    assert entry.metrics["selectivity"] is None and "patching" in entry.unavailable["selectivity"]
+
+    stopped, resumed = HandBuilt(fail_after=2 + 2 * 4 + 1), HandBuilt()
+    with pytest.raises(KeyboardInterrupt):
+        run("repair", model=stopped, out="stopped", **options)
+    assert hooks(stopped.model) == 0
+    assert run("repair", model=resumed, out="stopped", **options).results.entries[0].metrics == entry.metrics
+    assert resumed.calls == 2 + 2 * 2  # the check, and two images
+
+
+def test_metrics_by_hand():
+    patched = np.array([[1.0, 0.99, 0.1, 0.0]] * 2)
+    found = Curves(np.ones(2), patched, np.array([[0.1, 0.3, 0.2, 0.4]] * 2))
+    means = {name: metric.mean for name, metric in found.metrics().items()}
+    expected = {"aurc": 1.41 / 3, "onset_depth": 2 / 3, "window_mean": 1.91 / 3, "peak_drift": 0.4, "peak_depth": 1}
+    assert means == pytest.approx(expected | {"log_dominance": 8, "log_dominance_inner": 1})
+    assert found.peak_layer == 1
+    assert Curves(np.ones(2), np.ones((2, 4)), np.zeros((2, 4))).metrics()["onset_depth"].mean is None
+    assert sign_flip_p(np.ones(5)) == pytest.approx(1 / 32, abs=0.006) and sign_flip_p(np.zeros(5)) == 1
+
+
+def test_the_autoencoder_recovers_planted_features_and_can_take_one_out(tmp_path):
+    torch.manual_seed(0)
+    planted = F.normalize(torch.randn(12, 16))
+
+    def sample(count=256):
+        return (torch.rand(count, 12) < 0.1) * (1 + torch.rand(count, 12)) @ planted
+
+    model = SparseAutoencoder(AutoencoderConfig(expansion=2, l1=0.03), 16)
+    budget = TrainConfig(steps=700, lr=0.02, weight_decay=0, precision="float32")
+    fit(model, endless(sample), budget, tmp_path, seed=0, device=CPU, label="sae", sample=sample)
+    cosines = planted @ model.directions.T
+    assert cosines.max(dim=1).values.min() > 0.95
+    left = model.without(1.5 * (planted[0] + planted[1]), (cosines[0] > 0.8).nonzero()[:, 0])
+    assert torch.linalg.lstsq(planted[:2].T, left.detach()).solution.tolist() == pytest.approx([0, 1.5], abs=0.35)
+
+
+def test_random_controls_match_activity_and_avoid_the_chosen_features():
+    torch.manual_seed(0)
+    activity, chosen = torch.rand(2000).square(), torch.arange(100)
+    picks = matched(activity, chosen, torch.ones(2000, dtype=torch.bool))
+    assert len(picks.unique()) == 100 and picks.min() >= 100
+    assert activity[picks].sum() == pytest.approx(activity[chosen].sum(), rel=0.02)
+
+
+def test_the_bridge_finds_a_linear_map_and_nothing_in_noise():
+    torch.manual_seed(0)
+    inputs, weights = torch.randn(12, 40, 8), torch.randn(8, 8)
+    linear, noise = (list(zip(inputs, targets, strict=True)) for targets in (inputs @ weights, torch.randn(12, 40, 8)))
+    assert bridge(linear[:8], linear[8:]).mean(axis=0) == pytest.approx([1, 0], abs=0.1)
+    assert bridge(noise[:8], noise[8:]).mean(axis=0) == pytest.approx([0, 0], abs=0.1)
+
+
+def test_the_official_checkpoint_loads_whole_or_not_at_all(tmp_path):
+    shape = {"img_size": 32, "patch_size": 16, "embed_dim": 192, "num_heads": 3, "mlp_ratio": 1}
+    target = VisionTransformer(**shape, class_token=False, global_pool="", num_classes=0).eval()
+    weights = {f"module.{name}": tensor for name, tensor in target.state_dict().items()}
+    torch.save(
+        {"encoder": {}, "target_encoder": weights, "predictor": {}, "epoch": 3}, path := tmp_path / "ijepa.pth.tar"
+    )
+    (subject,), image = subjects.from_name(path, False, SPEC), torch.rand(1, 3, 32, 32)
+    assert torch.equal(subject.adapter.model(image), target(image)) and "target_encoder" in subject.notes[0]
+    torch.save({"encoder": {name: tensor for name, tensor in weights.items() if "blocks.11" not in name}}, path)
+    with pytest.raises(InputError, match=r"Missing key.*blocks\.11"):
+        next(subjects.from_name(path, False, SPEC))
+
+
+@pytest.mark.real_plots
+def test_the_default_run_has_every_metric_and_its_tokenizer_can_be_studied_again(here, page):
+    done = run("repair", preset="smoke", settings={"masks": ["object", "background"], "sites": ["residual", "mlp"]})
+    entry, control = done.results.entries
+    assert (entry.name, control.name) == ("ijepa", "ijepa:untrained") and len(entry.diagnostics["sweeps"]) == 4
+    assert list(entry.metrics) == list(REPAIR_METRICS) and all(
+        metric.mean is not None for metric in entry.metrics.values()
+    )
+    page.goto((here / done.folder / "report.html").as_uri())
+    assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 4
+    assert "generated sprites" in page.inner_text("body")
+    again = run("repair", preset="smoke", model=done, study="patching").results.entries[0]
+    assert again.metrics["aurc"] == entry.metrics["aurc"]
+
+
+def test_results_are_listed_without_a_rank(here):
+    submit(
+        run("repair", model=HandBuilt(), study="patching", settings={"images": 3}),
+        entry=f"{__name__}:HandBuilt",
+        name="mine",
+        out="mine.json",
+    )
+    rows = [row for table in leaderboard("mine.json").tables for row in table.rows if row[1].text == "mine"]
+    assert [row[0].text for row in rows] == ["-"]
+
+
+def test_the_real_samples_load_and_their_odd_files_too():
+    root = shared("data/oxford-iiit-pet")
+    pairs = {pair.name: pair for split in ("test", "val") for pair in find_pairs(root, split)[1]}
+    assert sum(name[0].isupper() for name in list(pairs)[:16]) == 8  # cats' names have capitals
+    for name in ("Abyssinian_5", "Abyssinian_17", "Abyssinian_34"):
+        pair = Pair(
+            name, root / f"images/{name}.jpg", root / f"annotations/trimaps/{name}.png", pairs["Abyssinian_5"].regions
+        )
+        assert bool(make_case(name, pair.load(), 224, 16, ["object"], 0).masks) == (name != "Abyssinian_34")
+    cases = [
+        make_case(pair.name, pair.load(), 224, 16, ["object", "background", "rectangle"], 0)
+        for pair in find_pairs(shared("data/VOCdevkit"), "test")[1][:16]
+    ]
+    whole = [case for case in cases if "background" in case.masks]
+    assert 0 < len(whole) < len(cases)
+    for case in whole:
+        assert (
+            case.masks["background"].sum() == case.object.sum()
+            and not (case.masks["background"] & ~case.background).any()
+        )
+        assert case.masks["rectangle"].float().mean() == pytest.approx(0.4, abs=0.01)
+
+
+def own_folder(mask_size=(40, 40)):
+    for kind in ("images", "masks"):
+        Path("data", kind).mkdir(parents=True)
+    for number, (mode, value) in enumerate(
+        [("L", 255), ("L", 1), ("RGB", "red"), ("P", 3), ("1", 1), ("RGBA", "black"), ("L", 0)]
+    ):
+        Image.effect_noise((40, 40), 50).save(f"data/images/{number}.JPG", "jpeg")
+        mask = Image.new(mode, mask_size)
+        mask.paste(value, (0, 0, 20, 10))
+        mask.save(f"data/masks/{number}.png")
+    return Path("data")
+
+
+def test_a_users_masks_mean_the_same_in_every_mode_and_an_empty_one_is_skipped_by_name(here):
+    objects = [pair.load().object for pair in find_pairs(own_folder(), "test")[1]]
+    assert [int(each.sum()) for each in objects] == [200] * 6 + [0]
+    entry = run("repair", model=HandBuilt(), data="data", study="patching").results.entries[0]
+    assert entry.diagnostics["skipped"] == {"object": ["6"]}
+
+
+def test_bad_input_has_a_clear_message(cli, here, monkeypatch):
+    assert "0.png is 40x30, but" in cli("run --track repair --data", own_folder((40, 30)), status=2)
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), "resnet", safe_serialization=True)
+    assert "not a plain ViT" in cli("run --track repair --model resnet", status=2)
+    assert "only to MAE" in cli("run --track repair --set shuffle_tokens=true", status=2)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert "can't be downloaded" in cli("run --track repair --model timm/no_such_model", status=2)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert "[repair]" in cli("run --track repair --model facebook/vit-mae-base", status=2)
+    assert not (here / "runs").exists()
