@@ -19,6 +19,7 @@ from jepagym.benchmarks.tracks.repair import patching, subjects
 from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, matched
 from jepagym.benchmarks.tracks.repair.bridge import bridge
 from jepagym.benchmarks.tracks.repair.cases import make_case, sprites
+from jepagym.benchmarks.tracks.repair.features import is_held_out
 from jepagym.benchmarks.tracks.repair.metrics import Curves, sign_flip_p
 from jepagym.benchmarks.tracks.repair.recipe import AutoencoderConfig
 from jepagym.core.errors import InputError
@@ -188,7 +189,7 @@ def test_random_controls_match_activity_and_avoid_the_chosen_features():
     activity, chosen = torch.rand(2000).square(), torch.arange(100)
     picks = matched(activity, chosen, torch.ones(2000, dtype=torch.bool))
     assert len(picks.unique()) == 100 and picks.min() >= 100
-    assert activity[picks].sum() == pytest.approx(activity[chosen].sum(), rel=0.02)
+    assert float(activity[picks].sum()) == pytest.approx(float(activity[chosen].sum()), rel=0.02)
 
 
 def test_the_bridge_finds_a_linear_map_and_nothing_in_noise():
@@ -243,6 +244,7 @@ def test_the_real_samples_load_and_their_odd_files_too():
     root = shared("data/oxford-iiit-pet")
     pairs = {pair.name: pair for split in ("test", "val") for pair in find_pairs(root, split)[1]}
     assert sum(name[0].isupper() for name in list(pairs)[:16]) == 8  # cats' names have capitals
+    assert sum(name[0].isupper() for place, name in enumerate(list(pairs)[:16]) if is_held_out(place)) == 2
     for name in ("Abyssinian_5", "Abyssinian_17", "Abyssinian_34"):
         pair = Pair(
             name, root / f"images/{name}.jpg", root / f"annotations/trimaps/{name}.png", pairs["Abyssinian_5"].regions

@@ -145,7 +145,7 @@ def test_what_is_never_ranked(edited, here):
 
 def test_several_runs_count_as_seeds(here):
     options = {"model": "forecaster:Looper", "episodes": 6, "horizon": 12}
-    first, second, both = (run("blinking_ball", seeds=seeds, **options) for seeds in ([0], [1], [0, 1]))
+    first, second, both = (run("blinking_ball", seeds=seeds, **options) for seeds in ([0], [1], np.arange(2)))
     joined = submit(first, second, name="x", out="x.json").submission.entry
     assert (joined.seeds, joined.metrics) == ([0, 1], both.results.entries[0].metrics)
     other = run("blinking_ball", seeds=[2], args={"period": 2}, **options)

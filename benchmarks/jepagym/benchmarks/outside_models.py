@@ -89,7 +89,7 @@ def _from_transformers(name: str) -> Network:
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
     require(not missing, f"{name} lacks the weights {', '.join(missing[:4])}. Use a whole checkpoint.")
     side = 224 if config.model_type.startswith("dinov2") else getattr(config, "image_size", 224)  # it states 518
-    return Network(module.eval(), side, mean, std, partial(type(module), module.config), from_timm=False)
+    return Network(module.eval(), side, mean, std, lambda: module.__class__(module.config), from_timm=False)
 
 
 def _normalisation(transformers: Any, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -45,7 +45,7 @@ class Request:
             require_whole("--batch-size", self.batch_size, 1, 65_536)
 
     def seeds_or(self, count: int = 1) -> list[int]:
-        return list(self.seeds or range(count))
+        return [int(seed) for seed in self.seeds or range(count)]  # NumPy's integers would hash to other streams
 
     def refuse(self, track: str, *names: str) -> None:
         """Flags that a track has no use for are errors, not silently ignored."""

@@ -23,7 +23,7 @@ STAGES, WEIGHTS = "stages", "weights.safetensors"
 
 @dataclass(eq=False)
 class Stage:
-    """A model with all that decides how it is trained. `Stages.train` fills in the last three fields."""
+    """A model with all that decides how it is trained. `Stages.train` fills in `folder`, `record` and `checksum`."""
 
     role: str
     name: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 __all__ = ["InputError"]
 
@@ -16,15 +17,15 @@ def require(condition: object, message: str) -> None:
 
 
 def require_whole(name: str, value: object, low: int, high: int) -> None:
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    whole = int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
     require(
-        whole and value in range(low, high + 1),
+        whole is not None and low <= whole <= high,
         f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.",
     )
 
 
-def unknown(kind: str, name: object, known: Iterable[str], also: str = "") -> InputError:
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     choices = list(known)
     close = get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}{also}.")
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 class ConvEncoder(nn.Module):
     def __init__(self, layers: nn.Module, width: int) -> None:
         super().__init__()
-        self.layers, self.width = layers.to(memory_format=torch.channels_last), width  # type: ignore[call-overload]
+        self.layers, self.width = layers.to(memory_format=torch.channels_last), width
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers((4 * images - 2).contiguous(memory_format=torch.channels_last))

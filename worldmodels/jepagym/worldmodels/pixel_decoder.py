@@ -27,7 +27,6 @@ class DecoderConfig:
     standardise: bool = False  # vectors, for each slot and dimension
     components: PositiveInt | None = None  # vectors enter as this many whitened principal components of a frame
     input_noise: NonNegativeFloat = 0.0  # std, on vectors in training
-    locality: NonNegativeFloat = 0.0  # attention bias towards near tokens, where tokens lie on a square grid
     train: TrainConfig = TrainConfig()
 
     def __post_init__(self) -> None:
@@ -36,8 +35,6 @@ class DecoderConfig:
 
 
 class PixelDecoder(nn.Module):
-    bias: Tensor | None
-
     def __init__(self, spec: Spec, settings: DecoderConfig, form: Form, classes: int) -> None:
         super().__init__()
         (height, width, _), patch, slots = spec.frame_shape, settings.patch, slots_of(form, spec)
@@ -62,7 +59,6 @@ class PixelDecoder(nn.Module):
             CrossBlock(settings.width, settings.heads, settings.mlp_ratio) for _ in range(settings.depth)
         )
         self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, classes * patch**2))
-        self.register_buffer("bias", _locality_bias(self.grid, slots, settings.locality), persistent=False)
 
     def forward(self, tokens: Tensor, backdrops: Tensor) -> Tensor:
         """Logits `[B, patches, classes, pixels]`. One backdrop `[1, 3, H, W]` may serve the whole batch."""
@@ -73,7 +69,7 @@ class PixelDecoder(nn.Module):
         memory = self.embed(tokens).view(len(tokens), *self.slot_positions.shape) + self.slot_positions
         queries = (self.query(patchify(backdrops, self.settings.patch)) + self.positions).expand(len(tokens), -1, -1)
         for block in self.blocks:
-            queries = block(queries, memory, self.bias)
+            queries = block(queries, memory)
         return self.head(queries).unflatten(-1, (self.classes, -1))
 
     def loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Losses:
@@ -94,7 +90,7 @@ class PixelDecoder(nn.Module):
 
     def departures(self) -> list[str]:
         own = ("embed_indices",) if self.form == "indices" else ("standardise", "components", "input_noise")
-        return departures(self.settings, "position_std", "query_norm", "locality", *own)
+        return departures(self.settings, "position_std", "query_norm", *own)
 
 
 def likeliest(logits: Tensor) -> Tensor:
@@ -105,14 +101,3 @@ def likeliest(logits: Tensor) -> Tensor:
     is_best = logits.numpy() == logits.amax(dim=-2, keepdim=True).numpy()
     countdown = np.arange(last, -1, -1, dtype=np.uint8)[:, None]  # so that ties go to the lowest class
     return last - torch.from_numpy(is_best.view(np.uint8) * countdown).amax(dim=-2)
-
-
-def _locality_bias(grid: tuple[int, int], slots: int, strength: float) -> Tensor | None:
-    side = round(slots**0.5)
-    if not strength or side**2 != slots:
-        return None
-
-    def centres(rows: int, columns: int) -> Tensor:
-        return torch.cartesian_prod((torch.arange(rows) + 0.5) / rows, (torch.arange(columns) + 0.5) / columns)
-
-    return -strength * side * torch.cdist(centres(*grid), centres(side, side))

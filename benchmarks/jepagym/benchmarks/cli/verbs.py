@@ -10,7 +10,8 @@ def _show(tables: Iterable[Any], last_line: str = "") -> None:
     from jepagym.benchmarks.reports.terminal import show
 
     show(tables)
-    print(f"\n{last_line}" if last_line else "", end="\n" if last_line else "")
+    if last_line:
+        print(f"\n{last_line}")
 
 
 def _show_run(run: Any) -> None:

@@ -34,6 +34,7 @@ def run(
 
     The arguments are the command's flags, with `args` for `--arg` and `settings` for `--set`. `tokenizer`,
     `world_model`, `model` and `agent` each take a name, `module:factory`, a factory, a live object, or a list of those.
+    `seeds` is by default 0 alone, and 0, 1 and 2 for the study `comparison`.
     """
     request = Request(
         preset=preset,

@@ -18,7 +18,7 @@ def is_image(path: Path) -> bool:
 
 def images_under(folder: Path) -> list[Path]:
     """Every image at any depth, in a fixed order. Hidden files and folders are passed over."""
-    found = []
+    found: list[Path] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not is_litter(Path(name))]
         found += filter(is_image, (Path(parent, name) for name in names))

@@ -15,8 +15,7 @@ def show(tables: Iterable[Table]) -> None:
     for table in tables:
         grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for place, column in enumerate(table.columns):
-            numeric = any(row[place].value is not None for row in table.rows)
-            grid.add_column(column.replace(" ", "\n"), justify="right" if numeric else "left")
+            grid.add_column(column.replace(" ", "\n"), justify="right" if table.is_numeric(place) else "left")
         for row in table.rows:
             grid.add_row(*map(str, row))
         console.print(f"\n{printable(table.title)}\n", style="bold")

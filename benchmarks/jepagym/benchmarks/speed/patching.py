@@ -49,6 +49,6 @@ def plain_rescue(adapter: ViTAdapter, case: Case, site: str = "residual") -> Ten
 
     distances = []
     for module, wanted in zip(patching.modules_at(adapter, site), clean.outputs[site], strict=True):
-        with patching.on_output(module, partial(torch.where, context[:, None], wanted)):
+        with patching.on_output(module, partial(patching.overwritten, chosen=context, source=wanted)):
             distances.append(distance())
     return 1 - torch.stack(distances) / distance()

@@ -115,9 +115,9 @@ def linear_probe(
         model = LogisticRegressions(whitening.variances, classes, penalties, watched)
         batch = min(max(len(rows) // STEPS_AN_EPOCH, 16), MAX_BATCH)
         epoch = math.ceil(len(rows) / batch)
-        budget = TrainConfig(
-            steps=settings.epochs * epoch, lr=0.01, weight_decay=0, clip=1e6, precision="float32", log_every=epoch
-        )
+        steps = settings.epochs * epoch
+        lr = min(max(12.8 / steps, 0.01), 0.3)  # a small set has few steps in which to get as far
+        budget = TrainConfig(steps=steps, lr=lr, weight_decay=0, clip=1e6, precision="float32", log_every=epoch)
         batches = endless(lambda: turned[rows[torch.randint(len(rows), (batch,))]])
         with TemporaryDirectory() as folder:
             return model, fit(model, batches, budget, Path(folder), seed=seed, device=device, label="linear probe")

@@ -66,7 +66,7 @@ class Bench:
     def sweep(self) -> dict[tuple[str, str], Curves]:
         """The curves of each mask and site that at least two images give."""
         done = self.for_each("patching", self.cases, [self.recipe.masks, self.recipe.sites], self._sweep_one)
-        curves = {}
+        curves: dict[tuple[str, str], Curves] = {}
         for kind in self.recipe.masks:
             own = [each for each in done if f"{kind}/drift" in each]
             for site in self.recipe.sites if len(own) >= 2 else []:
@@ -97,7 +97,8 @@ class Bench:
         return [checkpoint.load(path).tensors for path in paths]
 
     def _sweep_one(self, case: Case) -> dict[str, Tensor]:
-        adapter, sites, found = self.subject.adapter, self.recipe.sites, {}
+        adapter, sites = self.subject.adapter, self.recipe.sites
+        found: dict[str, Tensor] = {}
         clean = patching.trace(adapter, case.image(self.device), sites)
         for kind, mask in case.masks.items():
             corrupted = patching.trace(adapter, case.corrupted(kind, adapter.mean, self.device))

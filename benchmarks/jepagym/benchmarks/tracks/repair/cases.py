@@ -43,7 +43,7 @@ def make_case(name: str, segmented: Segmented, side: int, patch: int, kinds: Seq
     grid = side // patch
     pixels = torch.tensor(np.asarray(segmented.image.resize((side, side), Image.Resampling.BICUBIC))).permute(2, 0, 1)
     on_object, on_background = _cover(segmented.object, grid) > 0.5, _cover(segmented.background, grid) > 1 - 1e-6
-    masks = {}
+    masks: dict[str, Tensor] = {}
     for kind in kinds:
         generator = torch.Generator().manual_seed(derive_seed(seed, name, kind))
         if kind == "rectangle":

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.stages import Stage
-from jepagym.benchmarks.tracks.repair import patching
-from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, matched, selectivity
+from jepagym.benchmarks.tracks.repair.ablation import Ablation
+from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, selectivity
 from jepagym.benchmarks.tracks.repair.bench import Bench
 from jepagym.benchmarks.tracks.repair.bridge import bridge
 from jepagym.benchmarks.tracks.repair.cases import Case
-from jepagym.benchmarks.tracks.repair.metrics import estimate, point, sign_flip_p
+from jepagym.benchmarks.tracks.repair.metrics import estimate, point
 from jepagym.core.console import progress
 from jepagym.core.runtime import seeded
 from jepagym.core.training import endless
@@ -39,6 +39,11 @@ class Activations:
     def patched(self) -> Tensor:
         return torch.where(self.mask[:, None], self.corrupted, self.clean)
 
+    @property
+    def masked(self) -> tuple[Tensor, Tensor]:
+        """What the bridge maps from, and to."""
+        return self.corrupted[self.mask], self.final[self.mask]
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -52,14 +57,11 @@ class Findings:
 
 @torch.no_grad()
 def study_features(bench: Bench, layer: int) -> Findings | str:
-    """The findings, or why there are none. Every fourth image is held out from all fitting and choosing."""
+    """The findings, or why there are none."""
     images = _collect(bench, layer)
-    fitting, held_out = [each for place, each in enumerate(images) if place % 4 != 3], images[3::4]
-    if not held_out or not all(
-        any(getattr(each.case, region).any() for each in part)
-        for region in ("object", "background")
-        for part in (fitting, held_out)
-    ):
+    fitting = [each for place, each in enumerate(images) if not is_held_out(place)]
+    held_out = [each for place, each in enumerate(images) if is_held_out(place)]
+    if not (_has_both_regions(fitting) and _has_both_regions(held_out)):
         return "It needs four or more images, with patches of object and of background."
     stage = _train_autoencoder(bench, layer, torch.cat([each.clean for each in fitting]))
     sae: SparseAutoencoder = stage.model
@@ -67,48 +69,51 @@ def study_features(bench: Bench, layer: int) -> Findings | str:
     def features(tokens: Tensor) -> Tensor:
         return sae.encode(tokens.to(bench.device)).cpu()
 
-    def region_means(part: list[Activations]) -> list[Tensor]:
-        regions = [(features(each.clean), each.case) for each in part]
-        return [
-            torch.cat([x[getattr(case, region)] for x, case in regions]).mean(dim=0)
-            for region in ("object", "background")
-        ]
-
-    on_object, on_background = region_means(fitting)
-    scores = selectivity(on_object, on_background)
-    live = torch.stack([features(each.clean).amax(dim=0) for each in fitting]).amax(dim=0) > 0
+    fitting_codes, held_out_codes = (
+        torch.stack([features(each.clean) for each in part]) for part in (fitting, held_out)
+    )
+    on_object, on_background = _region_means(fitting_codes, fitting)
+    scores, live = selectivity(on_object, on_background), fitting_codes.amax(dim=(0, 1)) > 0
     count = min(bench.recipe.features.top, round(SMALL_DICTIONARY_SHARE * len(live)), int(scores.isfinite().sum()) // 2)
     if not count:
         return "The autoencoder has no live features. Lower autoencoder.l1."
     # Many features never fire on background. Among those, the most active come first.
-    top = torch.tensor(np.lexsort((-on_object.numpy(), -scores.nan_to_num(-2).numpy()))[:count].copy())
+    top = torch.tensor(np.lexsort((-on_object.numpy(), -scores.nan_to_num(-2).numpy()))[:count])
 
     activity = torch.stack([features(each.patched).mean(dim=0) for each in images]).mean(dim=0)
-    rescues, removed = _ablate(bench, layer, stage, top, activity, live)
+    drops, activity_ratio = Ablation(bench, layer, stage, top, activity, live).run()
     tokens = torch.cat([each.clean for each in held_out])
-    codes = features(tokens)
-    unexplained = (sae.decode(codes.to(bench.device)).cpu() - tokens).square().mean() / tokens.var(dim=0).mean()
-    cosines = bridge(
-        *([(each.corrupted[each.mask], each.final[each.mask]) for each in part] for part in (fitting, held_out))
-    )
-    values = [
-        point(float(selectivity(*region_means(held_out))[top].nanmean())),
-        estimate(rescues, lambda means: 1 - means[..., 1] / means[..., 0]),
-        estimate(rescues, lambda means: 1 - means[..., 2] / means[..., 0]),
-        point(sign_flip_p(rescues[:, 2] - rescues[:, 1])),
-        estimate(cosines[:, :1]),
-        estimate(cosines[:, 1:]),
-        point(1 - float(unexplained)),
-        point(float((codes > 0).sum(dim=1).float().mean())),
-        point(1 - float(live.float().mean())),
-    ]
+    error = sae.decode(held_out_codes.flatten(0, 1).to(bench.device)).cpu() - tokens
+    cosines = bridge([each.masked for each in fitting], [each.masked for each in held_out])
+    metrics = {
+        "selectivity": point(float(selectivity(*_region_means(held_out_codes, held_out))[top].nanmean())),
+        **drops,
+        "bridge": estimate(cosines[:, :1]),
+        "bridge_of_mean": estimate(cosines[:, 1:]),
+        "sae_variance_explained": point(1 - float(error.square().mean() / tokens.var(dim=0).mean())),
+        "sae_l0": point(float((held_out_codes > 0).sum(dim=-1).float().mean())),
+        "sae_dead": point(1 - float(live.float().mean())),
+    }
     maps = []
     for feature in top[on_object[top].argsort(descending=True)[:SHOWN_FEATURES]].tolist():
-        by_image = codes[:, feature].view(len(held_out), -1)
-        best = int(by_image.sum(dim=1).argmax())
-        maps.append((feature, held_out[best].case, by_image[best]))
-    ratio = removed / max(float(activity[top].sum()), 1e-12)
-    return Findings(layer, dict(zip(NAMES, values, strict=True)), scores.double().numpy(), count, ratio, maps)
+        best = int(held_out_codes[..., feature].sum(dim=1).argmax())
+        maps.append((feature, held_out[best].case, held_out_codes[best, :, feature].clone()))
+    return Findings(layer, metrics, scores.double().numpy(), count, activity_ratio, maps)
+
+
+def is_held_out(place: int) -> bool:
+    """One image in four, at odd and even places in turn: Pet's cats and dogs alternate, and both must be held out."""
+    return place % 8 in (3, 6)
+
+
+def _has_both_regions(images: list[Activations]) -> bool:
+    return any(each.case.object.any() for each in images) and any(each.case.background.any() for each in images)
+
+
+def _region_means(codes: Tensor, images: list[Activations]) -> tuple[Tensor, Tensor]:
+    """From `[images, patches, features]`, each feature's mean on object patches and on background patches."""
+    on_object = codes[torch.stack([each.case.object for each in images])]
+    return on_object.mean(dim=0), codes[torch.stack([each.case.background for each in images])].mean(dim=0)
 
 
 def _collect(bench: Bench, layer: int) -> list[Activations]:
@@ -134,38 +139,3 @@ def _train_autoencoder(bench: Bench, layer: int, tokens: Tensor) -> Stage:
     with torch.enable_grad():
         bench.stages.train(stage, batches, lambda: tokens.to(bench.device), feed)
     return stage
-
-
-def _ablate(
-    bench: Bench, layer: int, stage: Stage, top: Tensor, activity: Tensor, live: Tensor
-) -> tuple[Floats, float]:
-    """Each image's rescue: whole, less the selective features, and less matched random ones."""
-    adapter, kind, settings = bench.subject.adapter, bench.recipe.masks[0], bench.recipe.features
-
-    def rescues(case: Case) -> dict[str, Tensor]:
-        clean, corrupted = bench.traces(case, kind)
-        context, target = patching.context_tokens(case.masks[kind], clean), adapter.norm(clean.hidden[-1])
-        patched, prefix = (
-            torch.where(context[:, None], clean.hidden[layer], corrupted.hidden[layer]),
-            len(context) - len(case.object),
-        )
-        sets = [top[:0], top, *(matched(activity, top, live) for _ in range(settings.controls))]
-        ablated = [
-            torch.cat([patched[:, :prefix], stage.model.without(patched[:, prefix:], chosen)], dim=1) for chosen in sets
-        ]
-        distances = torch.stack(
-            [
-                patching.distance(patching.resume(adapter, corrupted, layer + 1, each), target, context)
-                for each in ablated
-            ]
-        )
-        found = 1 - distances / patching.distance(adapter.norm(corrupted.hidden[-1]), target, context)
-        removed = torch.stack([activity[chosen].sum() for chosen in sets[2:]]).mean()
-        return {"rescues": torch.stack([found[0], found[1], found[2:].mean()]), "removed": removed}
-
-    done = bench.for_each(
-        "ablating", bench.cases[: settings.images], [stage.checksum, len(top), settings.controls], rescues
-    )
-    return torch.stack([each["rescues"] for each in done]).numpy(), float(
-        torch.stack([each["removed"] for each in done]).mean()
-    )

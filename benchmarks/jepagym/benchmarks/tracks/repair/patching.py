@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -65,12 +66,13 @@ def resume(adapter: ViTAdapter, run: Trace, first: int, tokens: Tensor) -> Tenso
     return adapter.norm(tokens)
 
 
+def overwritten(tokens: Tensor, chosen: Tensor, source: Tensor) -> Tensor:
+    return torch.where(chosen[:, None], source, tokens)
+
+
 def patched_output(adapter: ViTAdapter, source: Trace, run: Trace, site: str, layer: int, chosen: Tensor) -> Tensor:
     """The output of `run`, had the `chosen` tokens at one site of one block been those of `source`."""
-
-    def overwrite(tokens: Tensor) -> Tensor:
-        return torch.where(chosen[:, None], source.outputs[site][layer], tokens)
-
+    overwrite = partial(overwritten, chosen=chosen, source=source.outputs[site][layer])
     if site == "residual":
         return resume(adapter, run, layer + 1, overwrite(run.hidden[layer]))
     with on_output(modules_at(adapter, site)[layer], overwrite):

@@ -25,7 +25,7 @@ class AutoencoderConfig:
 
 @config
 class FeatureConfig:
-    images: Annotated[int, Field(ge=4)] = 256  # at most; their activations are held in memory
+    images: Annotated[int, Field(ge=4)] = 128  # at most; their activations are held in memory
     top: PositiveInt = 500  # selective features to ablate, or 8% of a small dictionary
     controls: PositiveInt = 3  # matched random sets for each image
 

@@ -88,7 +88,7 @@ def _masks(outcome: Outcome) -> bytes:
     with panels([f"{printable(case.name)[:24]}: {kind}" for case, kind in shown], png, height=2) as (_, all_axes):
         for axes, (case, kind) in zip(all_axes, shown, strict=True):
             pair = torch.cat([case.image(CPU), case.corrupted(kind, outcome.fill, CPU)], dim=-1)
-            axes.imshow(pair[0].permute(1, 2, 0).clamp(0, 1))
+            axes.imshow(pair[0].permute(1, 2, 0).clamp(0, 1).numpy())
             axes.set_axis_off()
     return png.getvalue()
 
@@ -100,24 +100,24 @@ def _feature_maps(found: dict[str, Findings]) -> bytes:
     with panels(titles, png, height=2.3) as (_, all_axes):
         for axes, (_name, _feature, case, activations) in zip(all_axes, shown, strict=True):
             grid = math.isqrt(len(activations))
-            axes.imshow(case.pixels.permute(1, 2, 0), extent=(0, 1, 0, 1))
-            axes.imshow(activations.view(grid, grid), extent=(1, 2, 0, 1), cmap="magma", vmin=0)
+            axes.imshow(case.pixels.permute(1, 2, 0).numpy(), extent=(0, 1, 0, 1))
+            axes.imshow(activations.view(grid, grid).numpy(), extent=(1, 2, 0, 1), cmap="magma", vmin=0)
             axes.set(xlim=(0, 2))
             axes.set_axis_off()
     return png.getvalue()
 
 
 def _ablation(found: dict[str, Findings]) -> bytes:
-    estimates = [
-        Estimate(f"{name[-45:]}: {kind}", figure.mean, figure.ci95 or [figure.mean] * 2)
+    kinds = {"selective": "rescue_drop", "matched random": "rescue_drop_random"}
+    estimates = {
+        f"{printable(name)}\n(random sets are {findings.activity_ratio:.2f} times as active)": [
+            Estimate(kind, figure.mean, figure.ci95 or [figure.mean] * 2)
+            for kind, metric in kinds.items()
+            if (figure := findings.metrics[metric]).mean is not None
+        ]
         for name, findings in found.items()
-        for kind, figure in (
-            ("selective", findings.metrics["rescue_drop"]),
-            ("random", findings.metrics["rescue_drop_random"]),
-        )
-        if figure.mean is not None
-    ]
-    return interval_panels({"rescue drop": estimates}, "share of the rescue that is lost")
+    }
+    return interval_panels(estimates, "share of the rescue that is lost")
 
 
 def _curve_rows(outcomes: list[Outcome]) -> Iterator[Sequence[object]]:

@@ -116,9 +116,8 @@ def _train_on_sprites(stage: Stage, stages: Stages) -> None:
 
     def frames(count: int) -> torch.Tensor:
         episodes = world.episodes("train", torch.randint(2**31, (count,)).numpy())
-        return (
-            torch.tensor(world.clip(episodes, 0, 1)[:, 0], device=stages.device).permute(0, 3, 1, 2).contiguous() / 255
-        )
+        pixels = torch.tensor(world.clip(episodes, 0, 1)[:, 0], device=stages.device)
+        return pixels.permute(0, 3, 1, 2).contiguous() / 255
 
     stages.train(stage, endless(partial(frames, stage.settings.train.batch_size)), partial(frames, 256))
 

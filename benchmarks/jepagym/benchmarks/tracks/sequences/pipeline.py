@@ -12,9 +12,9 @@ from jepagym.benchmarks.scoring.frames import Chunk, digests, distinct
 from jepagym.benchmarks.stages import Stage
 from jepagym.benchmarks.tracks.sequences.clips import encode
 from jepagym.benchmarks.tracks.sequences.decoding import Decoding
-from jepagym.core.errors import require
+from jepagym.core.errors import require, require_whole
 from jepagym.core.interfaces import Spec, Tokens
-from jepagym.envs.world import Frames
+from jepagym.envs.world import MAX_HORIZON, Frames
 from jepagym.worldmodels.rollout import Lookup, LoopingRollout, as_tokens, rollout
 
 CHUNK_STEPS = 120
@@ -56,6 +56,7 @@ class Pipeline:
 
     @torch.no_grad()
     def stream(self, context: Frames, horizon: int) -> Iterator[Chunk]:
+        require_whole("horizon", horizon, 1, MAX_HORIZON)
         wanted = (self.spec.context, *self.spec.frame_shape)
         require(
             context.shape[1:] == wanted and context.dtype == np.uint8,

@@ -1,11 +1,10 @@
 """From a request to what will be built: names resolved, settings applied, and everything checked."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.plugins import Plugin, check_arguments_used, resolve_all
+from jepagym.benchmarks.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
 from jepagym.benchmarks.presets import pick_preset, require_named_in_use, resolve_settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.scoring.exam import Exam
@@ -34,6 +33,14 @@ class Plan:
     models: list[Plugin]
     agents: list[Plugin]
     saved_runs: list[SavedRun]
+
+    @property
+    def preset(self) -> str:
+        """The one that trained the models, which for an earlier run is that run's. Any smoke makes it smoke."""
+        presets = [run.config["preset"] for run in self.saved_runs]
+        if "smoke" in (*presets, self.request.preset):
+            return "smoke"
+        return presets[0] if presets and not self.tokenizers else self.request.preset
 
     def configuration(self) -> dict[str, Any]:
         """All that decides the figures, for `config.json`."""
@@ -94,10 +101,10 @@ def _sort_models(request: Request, track: SequenceTrack) -> tuple[list[Path], li
     rules = list(track.world.rules())
     folders, outside = [], []
     for given in (given for given in request.model if given not in rules):
-        if isinstance(given, os.PathLike) or (isinstance(given, str) and Path(given).exists()):
-            folders.append(Path(given))
-        elif isinstance(given, str) and ":" not in given:
-            raise unknown("model", given, [*rules, "a run's folder", "module:factory"])
-        else:
+        if not is_name_or_path(given):
             outside.append(given)
+        elif Path(given).exists():
+            folders.append(Path(given))
+        else:
+            raise unknown("model", given, [*rules, "a run's folder", "module:factory"])
     return list(dict.fromkeys(folders)), outside

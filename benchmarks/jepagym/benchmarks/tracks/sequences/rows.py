@@ -65,11 +65,11 @@ class PipelineRow(Row):
     health: list[dict[str, Any]] = field(default_factory=list)
 
     def score(self, pipeline: Pipeline, scorer: Scorer, ceilings: dict[Any, Scores]) -> None:
-        """`ceilings` is shared by the pipelines of one tokenizer and seed."""
+        """`ceilings` holds those computed so far, which pipelines with one tokenizer and decoder share."""
         spec, label = pipeline.spec, f"{self.name}, seed {pipeline.spec.seed}"
         with seeded(spec.seed, "scoring"):
             self.add(spec.seed, scorer.score(Streaming(pipeline), label))
-            key = (pipeline.decoding.stage, pipeline.world_model.model.predicts)
+            key = (pipeline.tokenizer, pipeline.decoding.stage, pipeline.world_model.model.predicts)
             if key not in ceilings:
                 ceilings[key] = _ceiling(pipeline, scorer, f"the ceiling of {label}")
             self.ceilings.append(ceilings[key])

@@ -1,6 +1,6 @@
 """`jepagym run` on a sequence track: check everything, then for each seed train and score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ def run(track: SequenceTrack, request: Request) -> Run:
     spec = Spec(track.name, world.frame_shape, world.context, world.block, str(device), request.seeds_or()[0])
     contenders = _build(plan, spec)
     _report_skipped(contenders.assemblies)
-    loaded = [(run, run.pipelines(device, plan.track)) for run in plan.saved_runs]
+    loaded = [(earlier, earlier.pipelines(device, plan.track)) for earlier in plan.saved_runs]
     scorer, unavailable = make_scorer(plan.exam, plan.recipe.scoring, request.lpips_weights, device, request.batch_size)
 
     with claim(request.out, plan.configuration()) as folder:
@@ -67,8 +67,7 @@ def run(track: SequenceTrack, request: Request) -> Run:
             saved.write_manifest(folder, manifest)
         for earlier, pipelines in loaded:
             _score(pipelines, scorer, rows, earlier.folder, list(earlier.notes(plan.track)))
-        preset = "smoke" if any(run.config["preset"] == "smoke" for run in plan.saved_runs) else request.preset
-        return publish(folder, plan.track, scorer, list(rows.values()), unavailable, preset)
+        return publish(folder, plan.track, scorer, list(rows.values()), unavailable, plan.preset)
 
 
 def _build(plan: Plan, spec: Spec) -> Contenders:
@@ -104,7 +103,11 @@ def _report_skipped(assemblies: list[Assembly]) -> None:
 
 
 def _score(
-    pipelines: list[Pipeline], scorer: Scorer, rows: dict[str, Row], origin: Path | None = None, notes: Any = ()
+    pipelines: list[Pipeline],
+    scorer: Scorer,
+    rows: dict[str, Row],
+    origin: Path | None = None,
+    notes: Sequence[str] = (),
 ) -> None:
     """`origin` is the folder of an earlier run. It joins the name where another row has that name already."""
     ceilings: dict[Any, Scores] = {}

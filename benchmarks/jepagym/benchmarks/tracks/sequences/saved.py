@@ -97,6 +97,8 @@ class SavedRun:
         if (self.config["track"], self.config["changes"]) != (target.name, target.changes):
             changes = "".join(f", {key}={value}" for key, value in self.config["changes"].items())
             yield f"Trained on {self.config['track']}{changes}."
+        if self.config["changes"] != target.changes:
+            yield "Other world settings give other splits, so it may have trained on patterns of this test."
 
     def _plugin(self, role: str, name: str) -> Plugin:
         if name in BUILTINS[role]:

@@ -69,8 +69,8 @@ class SequenceTrack:
             protocol=PROTOCOL,
             split=exam.split,
             fingerprint=exam.fingerprint,
-            episodes=exam.count,
-            horizon=exam.horizon,
+            episodes=int(exam.count),
+            horizon=int(exam.horizon),
             changes=dict(self.changes),
         )
 
