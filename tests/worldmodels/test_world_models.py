@@ -26,11 +26,13 @@ def counting(starts, length):
     return Tokens(lookup(indices), indices)
 
 
-@pytest.mark.parametrize("layout", ["slot", "frame", "two_path"])
+@pytest.mark.parametrize(("layout", "components"), [("slot", None), ("frame", None), ("frame", 4), ("two_path", None)])
 @pytest.mark.parametrize("name", WORLD_MODELS)
-def test_each_model_learns_to_count_and_keeps_counting(name, layout, tmp_path):
+def test_each_model_learns_to_count_and_keeps_counting(name, layout, components, tmp_path):
     torch.manual_seed(0)
-    settings = WorldModelConfig(layout=layout, width=16, depth=1, position_std=1, standardise=True, input_noise=0.2)
+    settings = WorldModelConfig(
+        layout=layout, components=components, width=16, depth=1, position_std=1, standardise=True, input_noise=0.2
+    )
     model = pkgutil.resolve_name(WORLD_MODELS[name])(spec=SPEC, config=settings)
 
     def clips():

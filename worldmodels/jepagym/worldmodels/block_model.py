@@ -24,16 +24,22 @@ class BlockModel(nn.Module):
         self.settings, self.spec = config, spec
         self.codes = SeenCodes(spec.vocabulary, spec.dim) if spec.vocabulary else None
         self.standardise: Standardise | PrincipalComponents = Standardise(slots_of(self.reads, spec), spec.dim)
-        if config.components and self.predicts != "indices":
+        self.outputs = (spec.vocabulary or 0) if self.predicts == "indices" else config.components or spec.dim
+        outputs = self.outputs
+        if config.components and self.reads != "indices":
             self.standardise = PrincipalComponents(slots_of(self.reads, spec), spec.dim, config.components)
+            outputs *= spec.slots if self.predicts == "indices" else 1  # a frame's one token answers for every slot
             spec = replace(spec, slots=1, dim=config.components)
-        self.backbone = self.make_backbone(spec, (spec.vocabulary or 0) if self.predicts == "indices" else spec.dim)
+        self.backbone = self.make_backbone(spec, outputs)
 
     def make_backbone(self, spec: Spec, outputs: int) -> nn.Module:
         arguments = (self.settings, spec, self.reads, outputs)
         if self.settings.layout == "two_path":
             return TwoPathBackbone(*arguments, self.codes, tied=self.predicts == "indices")
         return SlotBackbone(*arguments) if self.settings.layout == "slot" else FrameBackbone(*arguments)
+
+    def forward(self, inputs: Tensor, *slots: Tensor) -> Tensor:
+        return self.backbone(inputs, *slots).flatten(2).unflatten(2, (-1, self.outputs))
 
     def errors(self, outputs: Tensor, future: Tensor) -> Tensor:
         """The loss of each token, `[B, block, slots]`. Vectors arrive standardised."""
@@ -44,7 +50,7 @@ class BlockModel(nn.Module):
         raise NotImplementedError
 
     def predict(self, context: Tokens) -> Tensor:
-        return self.choose(self.backbone(self.standardised(context, self.reads)))
+        return self.choose(self(self.standardised(context, self.reads)))
 
     def loss(self, clip: Tokens) -> Losses:
         settings, shown = self.settings, self.spec.context
@@ -55,10 +61,10 @@ class BlockModel(nn.Module):
         whole = self.standardised(clip, self.predicts)
 
         if settings.loss_slots is None:
-            outputs = self.backbone(inputs)
+            outputs = self(inputs)
         else:
             slots = torch.rand(whole.shape[0], whole.shape[2]).argsort(dim=1)[:, : settings.loss_slots]
-            outputs = self.backbone(inputs, slots)
+            outputs = self(inputs, slots)
             whole = whole.transpose(1, 2)[torch.arange(len(whole))[:, None], slots].transpose(1, 2)
         errors = self.errors(outputs, whole[:, shown:])
         if settings.steady_weight != 1:
@@ -76,10 +82,11 @@ class BlockModel(nn.Module):
 
     def departures(self) -> list[str]:
         names = ["layout", "position_std", "replace", "swap", "vary_corruption", "loss_slots", "steady_weight"]
-        names += ["standardise", "input_noise", "blend"] * (self.reads != "indices") + ["requantize"] * (
-            self.codes is not None
-        )
-        return departures(self.settings, *names, *["components"] * (self.predicts != "indices"))
+        if self.reads != "indices":
+            names += ["standardise", "components", "input_noise", "blend"]
+        if self.codes is not None:
+            names.append("requantize")
+        return departures(self.settings, *names)
 
 
 def _changes(clip: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class WorldModelConfig:
     mlp_ratio: PositiveFloat = 4.0
     position_std: PositiveFloat = 0.02
     standardise: bool = False  # vectors, for each slot and dimension, with a LayerNorm after their projection
-    components: PositiveInt | None = None  # R2R: work on this many whitened principal components of a frame
+    components: PositiveInt | None = None  # read, and regress, this many whitened principal components of a frame
     input_noise: NonNegativeFloat = 0.0  # std, on input vectors in training
     blend: Share = 0.0  # the most by which an input frame's vectors move towards another frame's, in training
     replace: Share = 0.0  # of input tokens, by another frame's, in training
@@ -32,4 +32,5 @@ class WorldModelConfig:
     def __post_init__(self) -> None:
         require(self.width % self.heads == 0, "width must be a multiple of heads")
         require(self.components is None or self.standardise, "components needs standardise=true")
+        require(self.components is None or self.layout != "two_path", "components leaves no slots for two_path")
         require(self.loss_slots is None or self.layout == "two_path", "loss_slots needs layout=two_path")
