@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jepagym.leaderboards.ranking import Board, Standing
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a", "#a6a600", "#000000")
-SMOOTHING = 20  # steps; a multiple of the commonest periods, so that looping rules don't draw a saw
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,18 @@ def pages(boards: Sequence[Board]) -> dict[str, str]:
     return site
 
 
+def smoothing(horizon: int) -> int:
+    """Steps in each plotted mean: a multiple of the common periods, or a looping rule would draw a saw."""
+    return 60 * max(horizon // 1000, 1) if horizon >= 600 else 12 if horizon >= 100 else 4
+
+
+def smoothed(curve: Sequence[float]) -> tuple[list[int], list[float]]:
+    """The step at which each window ends, and its mean."""
+    width = smoothing(len(curve))
+    ends = [*range(width, len(curve), width), len(curve)]
+    return ends, [fmean(curve[max(end - width, 0) : end]) for end in ends]
+
+
 def _series(group: list[Standing], points: dict[int, list[tuple[float, float]]]) -> list[Series]:
     return [
         Series(group[index].submission.name, COLOURS[index % len(COLOURS)], group[index].reference, own)
@@ -53,13 +64,14 @@ def _by_horizon(group: list[Standing]) -> Chart | None:
     horizon = len(group[0].curve)
     if not horizon:
         return None
-    starts = range(0, horizon, SMOOTHING)
     points = {
-        index: [(min(start + SMOOTHING, horizon) / horizon, fmean(each.curve[start:][:SMOOTHING])) for start in starts]
+        index: [(end / horizon, mean) for end, mean in zip(*smoothed(each.curve), strict=True)]
         for index, each in enumerate(group)
     }
     ticks = [(quarter / 4, f"{horizon * quarter // 4:,}") for quarter in range(5)]
-    return Chart(f"Event accuracy by horizon (means of {SMOOTHING} steps)", "step", ticks, _series(group, points), True)
+    return Chart(
+        f"Event accuracy by horizon (means of {smoothing(horizon)} steps)", "step", ticks, _series(group, points), True
+    )
 
 
 def _by_compute(group: list[Standing]) -> Chart | None:

@@ -21,7 +21,7 @@ ITEM = np.dtype("<i2")
 
 
 class Evidence(Strict):
-    """What the scorer read for every test item. Each seed's array is int16, in Fortran order, deflated, in base64."""
+    """What the scorer read for every test item. Each seed's array is int16, column by column, deflated, in base64."""
 
     shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=4)]
     per_seed: Annotated[list[str], Field(min_length=1)]
@@ -34,8 +34,8 @@ class Evidence(Strict):
 
     @classmethod
     def pack(cls, seeds: NDArray[np.int16]) -> dict[str, list[int] | list[str]]:
-        # Fortran order keeps each column's values together, which deflates best.
-        packed = [base64.b64encode(zlib.compress(seed.astype(ITEM).tobytes("F"))).decode() for seed in seeds]
+        by_column = np.moveaxis(seeds, -1, 1).astype(ITEM)  # one factor's steps in a row repeat, and so deflate best
+        packed = [base64.b64encode(zlib.compress(seed.tobytes())).decode() for seed in by_column]
         return {"shape": list(seeds.shape[1:]), "per_seed": packed}
 
     def unpack(self) -> NDArray[np.int16]:
@@ -50,8 +50,8 @@ class Evidence(Strict):
                 len(content) == size and inflater.eof,
                 f"evidence.per_seed.{index} does not unpack to the size that evidence.shape states. Submit it again.",
             )
-            seeds.append(np.frombuffer(content, ITEM).reshape(self.shape, order="F"))
-        return np.stack(seeds)
+            seeds.append(np.frombuffer(content, ITEM).reshape(self.shape[-1], *self.shape[:-1]))
+        return np.moveaxis(np.stack(seeds), 1, -1)
 
 
 class Submission(Conditions):

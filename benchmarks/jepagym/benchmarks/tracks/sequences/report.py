@@ -12,6 +12,7 @@ from jepagym.benchmarks.tracks.sequences import tables
 from jepagym.benchmarks.tracks.sequences.rows import Row
 from jepagym.envs.world import Frames
 from jepagym.leaderboards.schema import Results
+from jepagym.leaderboards.site import smoothed
 from jepagym.leaderboards.tables import label
 
 
@@ -42,14 +43,10 @@ def _curves(exam: Exam, rows: list[Row]) -> bytes:
         panels[label(name)] = [
             Line(row.name, *_windowed(exam, row, name), dashed=row.kind == "reference") for row in rows
         ]
-    return line_panels(panels, "step")
+    return line_panels(panels, "step (curves that coincide hide each other)")
 
 
 def _windowed(exam: Exam, row: Row, name: str) -> tuple[list[int], list[float]]:
-    """Means of twenty steps, or the reported windows where only those were computed. Single steps would draw a saw."""
+    """The smoothed curve, or the reported windows where only those were computed."""
     curve = row.curve(name)
-    if np.isnan(curve).any():
-        return exam.steps, exam.summarise(curve)[1:].tolist()
-    width = 20 * max(exam.horizon // 1000, 1) if exam.horizon >= 200 else 4
-    ends = [*range(width, exam.horizon, width), exam.horizon]
-    return ends, [float(curve[max(end - width, 0) : end].mean()) for end in ends]
+    return (exam.steps, exam.summarise(curve)[1:].tolist()) if np.isnan(curve).any() else smoothed(curve.tolist())
