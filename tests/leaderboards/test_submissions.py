@@ -2,6 +2,7 @@ import base64
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,7 @@ BOMB = base64.b64encode(zlib.compress(bytes(20_000_000))).decode()
         (lambda data: data["entry"].update(seeds=[0, 1]), "entry.seeds"),
         (lambda data: data.update(extra=1), "extra"),
         (lambda data: data.update(schema_version=2), "schema_version 2"),
+        (lambda data: data.update(schema_version="1"), "schema_version must be a whole number"),
         (lambda data: data.update(protocol="v9"), "protocol"),
         (lambda data: data.update(track="os:getcwd"), "track"),
         (lambda data: data.update(split="val"), "fingerprint"),
@@ -192,6 +194,12 @@ def test_names_stay_text_and_the_site_sorts_in_a_browser(edited, cli, here, page
         values = table.locator("td:nth-child(8)").evaluate_all("cells => cells.map(cell => +cell.dataset.value)")
         assert values == sorted(values, reverse=descending) and len(set(values)) > 2
     assert "Quoted" in page.inner_text(".quoted")
+
+
+def test_a_terminal_without_unicode_still_gets_the_table(edited):
+    command = [sys.executable, "-m", "jepagym", "verify", edited(lambda data: data.update(name="Zoë"))]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+    assert rb"Zo\xeb on dancing_sprites passes" in done.stdout
 
 
 def test_text_in_csv_and_markdown_and_rounding():

@@ -31,8 +31,9 @@ def read_json(path: Path, version_key: str, newest: int) -> dict[str, Any]:
         raise InputError(f"{path} is not usable JSON: {error}. Write it again with jepagym.") from None
     require(isinstance(data, dict) and version_key in data, f"{path} has no {version_key}. Is it the right file?")
     version = data[version_key]
+    require(type(version) is int, f"{path}: {version_key} must be a whole number, without quotes or a point.")
     require(
-        type(version) is int and 1 <= version <= newest,
+        1 <= version <= newest,
         f"{path} has {version_key} {str(version)[:20]}, and this jepagym reads up to {newest}. Upgrade jepagym.",
     )
     return dict(data)

@@ -1,5 +1,6 @@
 """The `jepagym` command."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from jepagym.core.errors import InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(make_parser().parse_args(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not lose the table
     try:
         VERBS[options.pop("verb")](**options)
     except InputError as error:

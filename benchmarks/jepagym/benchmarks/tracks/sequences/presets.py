@@ -17,7 +17,7 @@ _SMALL = (
     | section("decoder", mlp_ratio=2, position_std=1.0, query_norm=True, embed_indices=True, standardise=True)
     | section("decoder.train", batch_size=16, betas=(0.9, 0.95), precision="float32")
     | section("probe", concat=True, standardise=True)
-    | section("probe.train", steps=1000, batch_size=256, lr=0.03, weight_decay=0, precision="float32")
+    | section("probe.train", steps=4000, batch_size=256, lr=0.1, weight_decay=0, precision="float32")
 )
 
 _BALLS_QUICK = (
