@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from jepagym.envs.world import Frames, Ints
@@ -53,22 +52,28 @@ class BallCanvas:
         batch, steps = ball.shape
         white = _white_balls(self, layouts.tobytes(), batch)
         frames = np.repeat(white[:, None], steps, axis=1) if steps != 1 else white[:, None].copy()
-        top, left = (layouts[np.arange(batch)[:, None], ball] - self.radius).reshape(-1, 2).T
-        self._boxes(frames)[np.arange(batch * steps), top, left] &= self._tints[colour.ravel()]
+        centres = layouts[np.arange(batch)[:, None], ball].reshape(-1, 2)
+        self._stamp(frames, centres, np.bitwise_and, self._tints.take(colour.ravel(), axis=0))
         return frames
 
     def white_balls(self, layouts: Ints) -> Frames:
         frames = np.zeros((len(layouts), self.size, self.size, 3), np.uint8)
         stamp = np.repeat(self.disc, 3, axis=1) * np.uint8(255)
-        for top, left in (layouts - self.radius).transpose(1, 2, 0):
-            self._boxes(frames)[np.arange(len(frames)), top, left] |= stamp
+        for centres in layouts.swapaxes(0, 1):
+            self._stamp(frames, centres, np.bitwise_or, stamp)
         return frames
 
-    def _boxes(self, frames: Frames) -> Frames:
-        """A writable view `[frame, top, left, box rows, box bytes]`: indexing it copies whole rows, not pixels."""
+    def _stamp(self, frames: Frames, centres: Ints, combine: np.ufunc, patches: Frames) -> None:
+        """Combine a patch `[box rows, box bytes]` into each frame, in place, around its centre."""
         side, places, row = 2 * self.radius, self.size - 2 * self.radius + 1, 3 * self.size
-        count = frames.size // (self.size * row)
-        return as_strided(frames, (count, places, places, side, 3 * side), (self.size * row, row, 3, row, 1))
+        # A view [frame, top, left, box rows] in which a box's whole row is one item, so indexing copies it in one go.
+        shape, strides = (len(centres), places, places, side), (self.size * row, row, 3, row)
+        boxes = np.ndarray(shape, f"V{3 * side}", frames, strides=strides)
+        where = (np.arange(len(centres)), *(centres - self.radius).T)
+        rows = boxes[where]
+        pixels = rows.view(np.uint8).reshape(len(centres), side, 3 * side)
+        combine(pixels, patches, out=pixels)
+        boxes[where] = rows
 
     def locate(self, frames: Frames, balls: int) -> Ints:
         """The layouts of true frames `[B, size, size, 3]`. The first lit pixel is always the top of the next ball."""

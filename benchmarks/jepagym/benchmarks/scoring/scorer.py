@@ -8,7 +8,7 @@ import torch
 
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.exam import UNREADABLE, Exam, Scores
-from jepagym.benchmarks.scoring.frames import as_uint8, chunks, digests
+from jepagym.benchmarks.scoring.frames import as_uint8, chunks, digests, distinct
 from jepagym.benchmarks.scoring.perceptual import Lpips
 from jepagym.core.console import progress
 from jepagym.core.errors import require_whole
@@ -116,7 +116,9 @@ class _Sheet:
         gaps = (np.maximum(frames, truth) - np.minimum(frames, truth)).reshape(len(frames), -1)
         columns = [np.square(gaps, dtype=np.uint16).sum(axis=1, dtype=np.int64) / (255**2 * gaps.shape[1])]
         if isinstance(self.world, PaletteWorld):
-            columns.append((self.world.classify(frames) == self.world.classify(truth)).mean(axis=(1, 2)))
+            first, inverse = distinct(digests(truth))
+            right = self.world.classify(frames) == self.world.classify(truth[first])[inverse]
+            columns.append(np.array([np.count_nonzero(pixels) / pixels.size for pixels in right]))
         if isinstance(self.world, FactorWorld):
             columns.append(self.world.read(self.episode, frames[None])[0])
         return np.column_stack(columns)
