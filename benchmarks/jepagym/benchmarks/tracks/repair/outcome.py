@@ -10,6 +10,8 @@ from jepagym.benchmarks.tracks.repair.metrics import Curves
 from jepagym.core.runtime import versions
 from jepagym.leaderboards.schema import Entry, Metric
 
+LEAST_EXPLAINED = 0.5
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -34,11 +36,16 @@ class Outcome:
                 "drift": curves.drift.mean(axis=0).tolist(),
                 "metrics": {name: metric.model_dump() for name, metric in swept[key].items()},
             }
-        unavailable = {}
+        unavailable, notes = {}, list(self.notes)
         if isinstance(self.findings, str):
             unavailable = dict.fromkeys(features.NAMES, self.findings)
         else:
             metrics |= self.findings.metrics
+            if (explained := self.findings.metrics["sae_variance_explained"].mean or 0) < LEAST_EXPLAINED:
+                notes.append(
+                    f"The autoencoder explains only {explained:.0%} of the held-out variance, so its selectivity and "
+                    "ablation are unreliable. Give it more images and steps, as --preset full does."
+                )
             diagnostics["features"] = {
                 name: getattr(self.findings, name) for name in ("layer", "ablated", "activity_ratio")
             }
@@ -50,7 +57,7 @@ class Outcome:
             unavailable=unavailable,
             parameters=self.parameters,
             hardware=hardware,
-            notes=[f"{len(self.cases)} images of {data_name}, {mask} masks, {site} site.", *self.notes],
+            notes=[f"{len(self.cases)} images of {data_name}, {mask} masks, {site} site.", *notes],
             versions=versions(),
             diagnostics=diagnostics,
         )
