@@ -133,3 +133,8 @@ def budget_cells(budget: Budget) -> list[Cell]:
     labels = Cell({None: MISSING, True: "yes", False: "no"}[budget.uses_labels])
     counts = map(count_cell, (budget.parameters, budget.training_steps, budget.seconds, budget.clip_length))
     return [*counts, labels, count_cell(budget.bits_per_frame)]
+
+
+def departures_table(entries: Sequence[Entry]) -> Table:
+    rows = [[Cell(entry.name), Cell(", ".join(entry.departures))] for entry in entries if entry.departures]
+    return Table("Departures from the paper's method", ["model", "settings"], rows)

@@ -16,7 +16,16 @@ from jepagym.benchmarks.tracks.pretraining.data import Data
 from jepagym.benchmarks.tracks.pretraining.rows import Row
 from jepagym.core import files
 from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.tables import Cell, Table, budget_cells, count_cell, csv_text, headline_columns, label
+from jepagym.leaderboards.tables import (
+    Cell,
+    Table,
+    budget_cells,
+    count_cell,
+    csv_text,
+    departures_table,
+    headline_columns,
+    label,
+)
 from jepagym.tokenizers.lifs_jepa import LIFSJEPA
 
 TRAINING = ("prediction_loss", "loss", "embedding_variance")
@@ -63,10 +72,8 @@ def render(results: Results, rows: list[Row], data: Data, study: str | None, fol
         plots["K by L"] = _grids(results, operators)
     if operators and study == "diagnostics":
         plots |= dict(_diagnostics(trained, operators, data))
-    departures = [
-        [Cell(entry.name), Cell(", ".join(entry.departures))] for entry in results.entries if entry.departures
-    ]
-    details = [Table("Departures from the paper's method", ["model", "settings"], departures)] * bool(departures)
+    departures = departures_table(results.entries)
+    details = [departures] if departures.rows else []
     return render_report(folder, results, summary(results), details, plots)
 
 

@@ -11,6 +11,7 @@ from jepagym.leaderboards.tables import (
     Table,
     budget_cells,
     count_cell,
+    departures_table,
     figure_cell,
     headline_columns,
     label,
@@ -22,7 +23,7 @@ def summary(results: Results) -> list[Table]:
 
 
 def details(results: Results) -> list[Table]:
-    tables = [*_by_horizon(results), _by_pattern(results), _health(results), _departures(results)]
+    tables = [*_by_horizon(results), _by_pattern(results), _health(results), departures_table(results.entries)]
     return [table for table in tables if table.rows]
 
 
@@ -104,8 +105,3 @@ def _health(results: Results) -> Table:
             ]
     columns = ["tokenizer", "seed", "state", "frames told apart", "variance", "effective rank", "codes in each slot"]
     return Table("Token health, on distinct val frames", columns, list(rows.values()))
-
-
-def _departures(results: Results) -> Table:
-    rows = [[Cell(entry.name), Cell(", ".join(entry.departures))] for entry in results.entries if entry.departures]
-    return Table("Departures from the paper's method", ["model", "settings"], rows)
