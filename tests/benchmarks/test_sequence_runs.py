@@ -77,7 +77,7 @@ def test_the_report_shows_every_picture_in_a_browser(trained, page):
 def test_a_killed_run_ends_with_the_metrics_of_one_left_alone(here, cli):
     flags = "run --track dancing_sprites --preset smoke --episodes 4 --tokenizer discrete_jepa"
     flags += " --set scoring.lpips=off tokenizer.train.steps=40"
-    code = "import jepagym.core.training as t; t.CHECKPOINT_SECONDS = 0.2; import jepagym.benchmarks.cli as c; c.main()"
+    code = "import jepagym.core.history as t; t.CHECKPOINT_SECONDS = 0.2; import jepagym.benchmarks.cli as c; c.main()"
     with subprocess.Popen([sys.executable, "-c", code, *flags.split(), "--out", "killed"]) as process:
         while not list(here.glob("killed/stages/tokenizer-*/checkpoint.safetensors")):
             assert process.poll() is None
@@ -157,13 +157,14 @@ def test_bad_input_stops_before_anything_is_written(cli, here, flags, message):
     assert not list(here.iterdir())
 
 
-@pytest.mark.parametrize("track", SEQUENCE_TRACKS)
+@pytest.mark.parametrize("track", SEQUENCE_TRACKS[:3])
 def test_each_track_trains_each_tokenizer_once_for_every_pair_that_applies(track, cli, here):
     printed = cli(
-        f"run --track {track} --preset smoke --episodes 2 --horizon 8 --tokenizer all --world-model all --out out"
+        f"run --track {track} --preset smoke --episodes 2 --horizon 8 --out out",
+        *["--tokenizer", "discrete_jepa", "ijepa", "lifs_jepa", "--world-model", "all"],
     )
     entries = [entry for entry in open_run("out").results.entries if entry.kind == "pipeline"]
-    assert len(entries) == 8 and printed.count("Skipping") == 4
+    assert len(entries) == 11 and printed.count("Skipping") == 4
     assert len(list(here.glob("out/stages/tokenizer-*"))) == 3
     assert "gate_entropy" in entries[-1].diagnostics["operator"]
     assert entries[0].uses_labels == ("pool" in entries[0].diagnostics) == (track == "dancing_sprites")

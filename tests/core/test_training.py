@@ -48,7 +48,7 @@ def test_fit_finds_a_known_line_logs_it_and_leaves_the_generator_alone(tmp_path)
 def test_a_resumed_run_ends_with_the_same_weights_and_log(tmp_path, monkeypatch, optimizer):
     alone, resumed = Line(), Line()
     expected = train(alone, tmp_path / "a", steps=20, optimizer=optimizer)
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("jepagym.core.history.CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train(Line(stop_at=0.5), tmp_path / "b", steps=20, optimizer=optimizer)
     assert 0 < checkpoint.load(tmp_path / "b" / training.CHECKPOINT).record["step"] < 10

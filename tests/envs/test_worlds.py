@@ -6,18 +6,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jepagym.core.errors import InputError
-from jepagym.envs import BlinkingBall, BlinkingBallHard, DancingSprites
+from jepagym.envs import (
+    BlinkingBall,
+    BlinkingBallClutter,
+    BlinkingBallClutterHard,
+    BlinkingBallHard,
+    BlinkingBallPeriods,
+    DancingSprites,
+    check_world,
+)
 from jepagym.envs.ball_canvas import PALETTE, classify
 from jepagym.envs.world import SPLITS, span
 
 WORLDS = [BlinkingBall(), BlinkingBallHard(), DancingSprites()]
+CHALLENGES = [BlinkingBallClutter(), BlinkingBallClutterHard(), BlinkingBallPeriods()]
 VARIANTS = [
+    BlinkingBallClutter(brightness=255, size=45, balls=3, radius=5),
+    BlinkingBallPeriods(balls=5, colours=3, radius=6, train_periods=[7, 12]),
     BlinkingBall(balls=3, colours=4, radius=5, size=48),
     BlinkingBallHard(balls=6, colours=3, radius=4),
     DancingSprites(shapes=7),
     DancingSprites(colours=6, positions=9, shapes=2, size=48),
 ]
 GOLDEN = {
+    "BlinkingBallClutter": ["9cbc1d70d6469bd8", "5a639096a2e93a80", "16865d7ce04b8512"],
+    "BlinkingBallClutterHard": ["b0c4439c82dc99d9", "57c41ebb501b6594", "43df640f72f686fa"],
+    "BlinkingBallPeriods": ["9190db8ce2d1c7e8", "997c25b26fe22503", "aef188bd2dd5bcd9"],
     "BlinkingBall": ["5600e076fd0483bd", "fce6e25405aaa137", "422f84fd7ae14468"],
     "BlinkingBallHard": ["0abdeaefb02c7025", "594409d64074fd72", "08a1f2205db973f8"],
     "DancingSprites": ["936108a6870476b4", "a02b06eccb133fee", "b5f6ca82f8a3e559"],
@@ -28,12 +42,12 @@ def first(world, split, count):
     return world.episodes(split, np.arange(count))
 
 
-@pytest.mark.parametrize("world", WORLDS, ids=repr)
+@pytest.mark.parametrize("world", WORLDS + CHALLENGES, ids=repr)
 def test_golden_hashes(world):
     assert [world.fingerprint(first(world, split, 256)) for split in SPLITS] == GOLDEN[type(world).__name__]
 
 
-@pytest.mark.parametrize("world", WORLDS + VARIANTS, ids=repr)
+@pytest.mark.parametrize("world", WORLDS + CHALLENGES + VARIANTS, ids=repr)
 @given(
     numbers=st.lists(st.integers(0, 2**31), min_size=1, max_size=4),
     split=st.sampled_from(SPLITS),
@@ -43,11 +57,16 @@ def test_the_context_determines_the_future_and_frames_read_back(world, numbers, 
     episodes = world.episodes(split, np.array(numbers))
     context, times = world.clip(episodes, 0, world.context), span(len(numbers), late, late + 8)
     frames, events = world.frames(episodes, times), world.events(episodes, times)
-    assert np.array_equal(world.rules()["oracle"](context, times[0]), frames)
+    assert np.array_equal(world.rules()["oracle"](context, times[0]), world.scored(frames))
     assert np.array_equal(world.read(episodes, frames), events)
-    assert np.array_equal(world.draw(context, events[..., : len(world.factors)]), frames)
+    assert np.array_equal(world.draw(context, events[..., : len(world.factors)]), world.scored(frames))
     assert np.array_equal(world.events(episodes, times + world.periods(episodes)[:, None]), events)
     assert np.array_equal(world.episodes(split, np.array(numbers[-1:])), episodes[-1:])
+
+
+@pytest.mark.parametrize("world", WORLDS + CHALLENGES, ids=repr)
+def test_our_worlds_pass_the_check_that_a_users_must(world):
+    assert check_world(type(world)) is None
 
 
 def cycles(world, split, count, steps):

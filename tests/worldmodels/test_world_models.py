@@ -1,4 +1,5 @@
 import pkgutil
+from dataclasses import replace
 from itertools import islice
 
 import pytest
@@ -11,7 +12,8 @@ from jepagym.core.layers import patchify
 from jepagym.core.training import TrainConfig, endless, fit
 from jepagym.worldmodels import WORLD_MODELS, rollout
 from jepagym.worldmodels.corruption import corrupt
-from jepagym.worldmodels.pixel_decoder import DecoderConfig, PixelDecoder, likeliest
+from jepagym.worldmodels.gru import gru
+from jepagym.worldmodels.pixel_decoder import ColourDecoder, DecoderConfig, PixelDecoder, likeliest
 from jepagym.worldmodels.settings import WorldModelConfig
 
 SPEC = Spec("test", (8, 12, 3), context=2, block=2, slots=2, dim=3, vocabulary=3)
@@ -89,3 +91,21 @@ def test_the_decoder_puts_each_pixel_where_its_loss_looks_for_it():
     tokens, backdrop = torch.tensor([[0, 1], [2, 2]]), torch.rand(1, 3, 8, 12)
     classes = decoder.classify(tokens, backdrop)
     assert torch.equal(patchify(classes[:, None], 4).long(), decoder(tokens, backdrop).argmax(dim=-2))
+
+
+def test_the_colour_decoder_learns_frames_that_do_not_divide_into_patches(tmp_path):
+    torch.manual_seed(0)
+    decoder = ColourDecoder(SPEC, DecoderConfig(patch=5, width=32, depth=1, position_std=1), "indices")
+    batch = torch.tensor([[0, 1], [2, 2]]), torch.rand(2, 3, 8, 12)
+    budget = TrainConfig(steps=150, lr=2e-2, precision="float32")
+    fit(decoder, endless(lambda: batch), budget, tmp_path, seed=0, device=torch.device("cpu"), label="")
+    with torch.no_grad():
+        torch.testing.assert_close(decoder.paint(batch[0]) / 255, batch[1].movedim(1, -1), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("layout", ["frame", "two_path"])
+@torch.no_grad()
+def test_the_gru_never_sees_the_frame_that_it_is_trained_to_predict(layout):
+    model = gru(replace(SPEC, vocabulary=None), WorldModelConfig(layout=layout, width=16))
+    inputs = torch.randn(5, 3, 2, 3)
+    torch.testing.assert_close(model(inputs)[:, 0], model(inputs[:, :2])[:, -1])

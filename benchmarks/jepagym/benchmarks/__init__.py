@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jepagym.benchmarks.commands.run import run
     from jepagym.benchmarks.commands.score import score
     from jepagym.benchmarks.commands.submit import submit
+    from jepagym.benchmarks.commands.sweep import sweep
     from jepagym.benchmarks.commands.verify import verify
     from jepagym.benchmarks.tracks.sequences.saved import load_run
     from jepagym.benchmarks.tracks.sequences.windows import WindowDataset
@@ -25,6 +26,7 @@ __all__ = [
     "run",
     "score",
     "submit",
+    "sweep",
     "verify",
 ]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from jepagym.core.errors import InputError, require, unknown
 
-ROLES = ("model", "agent", "tokenizer", "world_model", "track")
+ROLES = ("model", "agent", "tokenizer", "world_model")
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,17 @@ class Plugin:
     builtin: bool = False
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
+    def offered(self, **values: Any) -> "Plugin":
+        """With those of the values that a built-in factory asks for. A user's factory is never shown them."""
+        asked = {name: value for name, value in values.items() if name in inspect.signature(self.factory).parameters}
+        return replace(self, arguments=asked) if self.builtin else self
+
     def build(self, spec: Any, config: Any = None, needs: Sequence[str] = ()) -> Any:
         """Call the factory, and check that what it returns has the attributes in `needs`."""
         signature = inspect.signature(self.factory)
-        keywords = dict(self.arguments) | ({"config": config} if self.builtin and config is not None else {})
+        keywords = dict(self.arguments)
+        if self.builtin and "config" in signature.parameters:
+            keywords["config"] = config
         if "spec" in signature.parameters:
             keywords["spec"] = spec
         try:

@@ -30,7 +30,9 @@ class Request:
     device: str = "auto"
     settings: Mapping[str, Any] = field(default_factory=dict)
     reuse_plugins: bool = False
+    tensorboard: bool = False
     out: Path | None = None
+    shared_stages: Path | None = None  # where the jobs of a sweep leave trained stages for each other
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -43,6 +45,17 @@ class Request:
         require(len(set(self.seeds)) == len(self.seeds), "A seed is repeated, and would count twice. Give each once.")
         if self.batch_size is not None:
             require_whole("--batch-size", self.batch_size, 1, 65_536)
+
+    @classmethod
+    def of(cls, **options: Any) -> "Request":
+        """From the arguments of `run`, which also take one model for a list, text for a path, and None for nothing."""
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() & {"tokenizer", "world_model", "model", "agent"}:
+            given[name] = list(given[name]) if isinstance(given[name], list | tuple) else [given[name]]
+        for name in given.keys() & {"data", "lpips_weights", "out"}:
+            given[name] = Path(given[name])
+        given["seeds"] = list(given.get("seeds", ()))
+        return cls(**given)
 
     def seeds_or(self, count: int = 1) -> list[int]:
         return [int(seed) for seed in self.seeds or range(count)]  # NumPy's integers would hash to other streams

@@ -59,6 +59,17 @@ def claim(out: Path | None, configuration: Mapping[str, Any]) -> Iterator[Path]:
     folder = out or Path("runs", wanted["track"].replace(":", "."), f"{wanted['preset']}-{short_key(wanted)}")
     if not (folder / CONFIG).exists():
         require_empty(folder)
+    with locked(folder):
+        # A folder with nothing but its config is from a run that failed at once, and has nothing to lose.
+        if any(path.name != CONFIG and not is_litter(path) for path in folder.iterdir()):
+            _require_same(flatten(read_config(folder)), flatten(wanted), folder)
+        else:
+            files.write(folder / CONFIG, json.dumps(wanted, indent=2))
+        yield folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -68,12 +79,7 @@ def claim(out: Path | None, configuration: Mapping[str, Any]) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"{folder} can't be written: {error.strerror}. Choose another --out.") from None
     try:
-        # A folder with nothing but its config is from a run that failed at once, and has nothing to lose.
-        if any(path.name != CONFIG and not is_litter(path) for path in folder.iterdir()):
-            _require_same(flatten(read_config(folder)), flatten(wanted), folder)
-        else:
-            files.write(folder / CONFIG, json.dumps(wanted, indent=2))
-        yield folder
+        yield
     finally:
         lock.release()
 

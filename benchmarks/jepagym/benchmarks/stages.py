@@ -1,22 +1,27 @@
 """Training stages. A stage is skipped when its weights exist under the same key, which also gives resume."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from torch import nn
 
 from jepagym.benchmarks.plugins import Plugin
-from jepagym.benchmarks.run_folder import short_key
-from jepagym.core import __version__, checkpoint
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import claim, short_key
+from jepagym.core import __version__, checkpoint, distributed, files
 from jepagym.core.config import as_dict
 from jepagym.core.console import note
 from jepagym.core.errors import require
+from jepagym.core.history import CHECKPOINT, History, summary_writer
 from jepagym.core.interfaces import Spec
 from jepagym.core.runtime import derive_seed, hardware, seeded
-from jepagym.core.training import CHECKPOINT, TrainConfig, fit
+from jepagym.core.training import TrainConfig, fit
 
 STAGES, WEIGHTS = "stages", "weights.safetensors"
 
@@ -36,6 +41,10 @@ class Stage:
     folder: Path | None = None
     record: dict[str, Any] = field(default_factory=dict)
     checksum: str = ""
+    batch_size: int = field(init=False)  # this process's share
+
+    def __post_init__(self) -> None:
+        self.batch_size = distributed.share(self.settings.train.batch_size) if hasattr(self.model, "loss") else 0
 
     @property
     def rests_on_plugin(self) -> bool:
@@ -74,13 +83,19 @@ def build_stage(
     return Stage(plugin.role, plugin.name, model, settings, spec.seed, arguments, upstream, spec.frame_shape)
 
 
+@dataclass(frozen=True)
 class Stages:
-    """The stages kept in one folder. `data` identifies the protocol and the training data."""
+    """The stages of the run in `folder`."""
 
-    def __init__(self, root: Path, data: Mapping[str, Any], device: torch.device, reuse_plugins: bool) -> None:
-        self.root, self.data, self.device, self.reuse_plugins = root, data, device, reuse_plugins
-        for path in root.glob("*/[!.]*.safetensors"):
-            checkpoint.load(path)  # a corrupt file stops the run now, and not after other stages have trained
+    folder: Path
+    data: Mapping[str, Any]  # identifies the protocol and the training data
+    device: torch.device
+    request: Request = field(default_factory=Request)
+    data_is_plugin: bool = False
+
+    @property
+    def root(self) -> Path:
+        return self.folder / STAGES
 
     def train(
         self,
@@ -95,16 +110,19 @@ class Stages:
         description = self._describe(stage) | dict(feed or {})
         folder = self.root / f"{stage.role}-{short_key(description)}"
         label = f"{stage.role.replace('_', ' ')} {stage.name}, seed {stage.seed}"
-        if stage.rests_on_plugin and not self.reuse_plugins:  # we can't see whether the user's code has changed
-            for name in (WEIGHTS, CHECKPOINT):
-                (folder / name).unlink(missing_ok=True)
-        if (folder / WEIGHTS).exists():
-            note(f"{label}: already trained")
-        else:
-            record = description | {"frame_shape": stage.frame_shape} | self._fit(stage, batches, sample, folder, label)
-            weights = stage.model.state_dict() if isinstance(stage.model, nn.Module) else {}
-            checkpoint.save(folder / WEIGHTS, weights, record)
-            (folder / CHECKPOINT).unlink(missing_ok=True)
+        # We can't see whether the user's code has changed.
+        trusted = self.request.reuse_plugins or not (stage.rests_on_plugin or self.data_is_plugin)
+        writer = distributed.is_writer()
+        with _kept(folder, trusted, self.request.shared_stages) if writer else nullcontext():
+            if distributed.agreed((folder / WEIGHTS).exists()):
+                note(f"{label}: already trained")
+            else:
+                outcome = self._fit(stage, batches, sample, folder, label)
+                if writer:
+                    weights = stage.model.state_dict() if isinstance(stage.model, nn.Module) else {}
+                    checkpoint.save(folder / WEIGHTS, weights, description | outcome)
+                    (folder / CHECKPOINT).unlink(missing_ok=True)
+        distributed.agreed()
         stage.load(folder)
 
     def _describe(self, stage: Stage) -> dict[str, Any]:
@@ -123,17 +141,70 @@ class Stages:
     def _fit(
         self, stage: Stage, batches: Callable[[int], Iterator[Any]], sample: Callable[[], Any], folder: Path, label: str
     ) -> dict[str, Any]:
-        if not hasattr(stage.model, "loss"):
-            return {"steps": 0, "seconds": 0.0, "hardware": hardware(self.device), "log": []}
-        settings: TrainConfig = stage.settings.train
-        seed = derive_seed(stage.seed, stage.role)
-        history = fit(stage.model, batches, settings, folder, seed=seed, device=self.device, label=label, sample=sample)
+        history = History()
+        if isinstance(stage.model, nn.Module):
+            history = fit(
+                stage.model,
+                batches,
+                stage.settings.train if hasattr(stage.model, "loss") else TrainConfig(steps=0),  # hooks alone
+                folder,
+                seed=derive_seed(stage.seed, stage.role),
+                device=self.device,
+                label=label,
+                sample=sample,
+                tensorboard=self.request.tensorboard,
+            )
         return {
+            "frame_shape": stage.frame_shape,
             "steps": history.step,
             "seconds": history.seconds,
             "hardware": hardware(self.device),
+            "world_size": distributed.size(),
             "log": history.rows,
         }
+
+
+@contextmanager
+def open_stages(
+    request: Request,
+    configuration: Mapping[str, Any],
+    data: Mapping[str, Any],
+    device: torch.device,
+    data_is_plugin: bool = False,
+) -> Iterator[Stages]:
+    """Claim the run's folder. Under `torchrun` the writer does, and the others learn where it is."""
+    if request.tensorboard:
+        summary_writer()  # fails now if it is missing
+    with claim(request.out, configuration) if distributed.is_writer() else nullcontext() as folder:
+        for path in folder.glob(f"{STAGES}/*/[!.]*.safetensors") if folder else []:
+            checkpoint.load(path)  # a corrupt file stops the run now, and not after other stages have trained
+        yield Stages(distributed.agreed(folder), data, device, request, data_is_plugin)
+
+
+@contextmanager
+def _kept(folder: Path, trusted: bool, shared: Path | None) -> Iterator[None]:
+    """Drop what can't be trusted. In a sweep, one job trains a stage, and the others wait and copy it."""
+    if not trusted:
+        for name in (WEIGHTS, CHECKPOINT):
+            (folder / name).unlink(missing_ok=True)
+    if not trusted or shared is None:
+        yield
+        return
+    with FileLock(shared / f".{folder.name}.lock"):
+        _copy_weights(shared / folder.name, folder)
+        yield
+        _copy_weights(folder, shared / folder.name)
+
+
+def _copy_weights(source: Path, target: Path) -> None:
+    if (source / WEIGHTS).exists() and not (target / WEIGHTS).exists():
+        with files.atomic(target / WEIGHTS) as draft:
+            shutil.copyfile(source / WEIGHTS, draft)
+
+
+def world_size(stages: Iterable[Stage]) -> int:
+    """The most processes that shared any of these stages."""
+    return max((stage.record.get("world_size", 1) for stage in stages), default=1)
 
 
 def budget(stages_by_seed: list[list[Stage]]) -> dict[str, Any]:

@@ -1,12 +1,16 @@
 """Notes and progress bars, on standard error so that standard output holds only results."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+# Under torchrun, the other processes would only repeat the first.
+IS_ECHO = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=IS_ECHO)
 
 
 def note(message: str) -> None:

@@ -11,6 +11,11 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the remedy; the command line prints it and exits with status 2."""
 
 
+def printable(text: str) -> str:
+    """Control characters, which could move a terminal's cursor or end a row, are shown as escapes."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)

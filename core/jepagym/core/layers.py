@@ -1,10 +1,18 @@
 """Transformer parts that tokenizers, world models and decoders share."""
 
+import math
+
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from timm.layers import Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
+
+from jepagym.core.errors import require
+
+Grid = tuple[int, int]
 
 
 def self_attention_blocks(depth: int, width: int, heads: int, mlp_ratio: float) -> nn.ModuleList:
@@ -56,8 +64,18 @@ def learned_table(*shape: int, std: float) -> nn.Parameter:
     return nn.Parameter(std * torch.randn(shape))
 
 
+def as_tensor(frames: NDArray[np.uint8] | Tensor, device: torch.device) -> Tensor:
+    """From uint8 `[..., H, W, 3]` to float `[..., 3, H, W]` in [0, 1]."""
+    return torch.asarray(frames, device=device, copy=True).movedim(-1, -3).contiguous() / 255
+
+
 def patchify(images: Tensor, patch: int) -> Tensor:
-    """From `[B, channels, height, width]` to `[B, patches, channels * patch * patch]`, in reading order."""
+    """From `[B, channels, height, width]` to `[B, patches, channels * patch * patch]`, in reading order.
+
+    Zeros fill any patches that overhang the right or the bottom.
+    """
+    if images.shape[2] % patch or images.shape[3] % patch:
+        images = F.pad(images, (0, -images.shape[3] % patch, 0, -images.shape[2] % patch))
     cells = images.unflatten(3, (-1, patch)).unflatten(2, (-1, patch))  # [B, channels, rows, patch, columns, patch]
     return cells.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
@@ -65,3 +83,16 @@ def patchify(images: Tensor, patch: int) -> Tensor:
 def take(tokens: Tensor, positions: Tensor) -> Tensor:
     """Each sample's tokens at its own positions: `[B, N, width]` and `[B, n]` give `[B, n, width]`."""
     return tokens.gather(1, positions[..., None].expand(-1, -1, tokens.shape[-1]))
+
+
+def cell_centres(grid: Grid) -> Tensor:
+    return torch.cartesian_prod(torch.arange(grid[0]) + 0.5, torch.arange(grid[1]) + 0.5)
+
+
+def anchors(grid: Grid, slots: int) -> Tensor:
+    """Where semantic tokens sit, in cells: one a cell, or else on a square lattice over the frame."""
+    if slots == math.prod(grid):
+        return cell_centres(grid)
+    side = math.isqrt(slots)
+    require(side**2 == slots, f"Anchored tokens must be one a patch or a square number, not {slots}. Set the slots.")
+    return cell_centres((side, side)) * torch.tensor(grid) / side

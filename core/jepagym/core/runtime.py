@@ -1,5 +1,6 @@
 """Devices, precision, seeds, and a description of the machine."""
 
+import ctypes
 import hashlib
 import platform
 from collections.abc import Iterator
@@ -71,3 +72,11 @@ def hardware(device: torch.device) -> str:
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("torch", "numpy", "pillow", "timm")}
     return {"jepagym": __version__, "python": platform.python_version()} | libraries
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's tensors back to the system, and faulting them in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's names for them
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -1,12 +1,10 @@
 """The one training loop."""
 
-import csv
-import io
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -15,18 +13,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from timm.optim import Lars
 from torch import Tensor, nn
 
-from jepagym.core import checkpoint, files
+from jepagym.core import distributed
 from jepagym.core.config import Share, config
 from jepagym.core.console import note, progress
 from jepagym.core.errors import require
+from jepagym.core.history import CHECKPOINT, History, Recorder, resume
 from jepagym.core.runtime import Precision, autocast, derive_seed, seed_torch, seeded
 
 Batch = TypeVar("Batch")
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
-CHECKPOINT = "checkpoint.safetensors"
-LOG = "log.csv"
-CHECKPOINT_SECONDS = 5.0
 LOG_ROWS = 100
 
 
@@ -44,13 +40,6 @@ class TrainConfig:
     log_every: PositiveInt | None = None  # by default, a hundred rows in all
 
 
-@dataclass
-class History:
-    step: int = 0
-    seconds: float = 0.0
-    rows: list[dict[str, float]] = field(default_factory=list)
-
-
 def endless(sample: Callable[[], Batch]) -> Callable[[int], Iterator[Batch]]:
     """Batches for `fit` from a function that draws one with torch's global generator."""
     return lambda first_step: (sample() for _ in itertools.count())
@@ -66,10 +55,12 @@ def fit(
     device: torch.device,
     label: str,
     sample: Callable[[], Any] | None = None,
+    tensorboard: bool = False,
 ) -> History:
     """Train `model` on `batches(first_step)`, resuming from a checkpoint in `folder` if there is one.
 
-    torch is seeded afresh at every step, so a resumed run ends with the same weights as one left alone.
+    torch is seeded afresh at every step, so a resumed run ends with the same weights as one left alone. Under
+    `torchrun` every process calls this, with its own share of each batch.
 
     The model supplies `loss(batch)`: a tensor, or named terms to be summed. Its optional hooks:
 
@@ -83,10 +74,15 @@ def fit(
     if settings.steps:
         optimizer = _optimizer(model, settings)
         if (folder / CHECKPOINT).exists():
-            history = _resume(model, optimizer, folder / CHECKPOINT)
+            history = resume(model, optimizer, folder / CHECKPOINT)
             note(f"{label}: resuming at step {history.step:,}")
-        with seeded(seed), progress(label, settings.steps, history.step) as advance:
-            saved_at, interval = history.seconds, CHECKPOINT_SECONDS
+        writer = distributed.is_writer()
+        with (
+            seeded(seed),
+            distributed.shared_batch_norm(model),
+            closing(Recorder(folder, history, tensorboard and writer)) as recorder,
+            progress(label, settings.steps, history.step) as advance,
+        ):
             for row in _steps(model.train(), optimizer, batches(history.step), settings, history, seed, device):
                 advance(1, f"loss {history.rows[-1]['loss']:.4f}" if history.rows else "")
                 if row is not None:
@@ -94,12 +90,10 @@ def fit(
                         math.isfinite(row["loss"]),
                         f"{label} diverged: the loss is {row['loss']} by step {history.step}. Lower its train.lr.",
                     )
-                    _write_log(history, folder / LOG)
-                if history.seconds - saved_at >= interval:
-                    started = time.perf_counter()
-                    _save(model, optimizer, history, folder / CHECKPOINT)
-                    saved_at = history.seconds
-                    interval = max(CHECKPOINT_SECONDS, 30 * (time.perf_counter() - started))  # big models save less
+                    if writer:
+                        recorder.log()
+                if writer:
+                    recorder.save_if_due(model, optimizer)
     _call_with_sample(model.eval(), "after_training", sample, seed)
     return history
 
@@ -116,15 +110,18 @@ def _steps(
     """Take the remaining steps, keeping `history` up to date. After each, yield its log row if it has one."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     log_every = settings.log_every or min(math.ceil(settings.steps / LOG_ROWS), 500)
+    shared, objective = distributed.size() > 1, model.loss
+    if shared:
+        objective = nn.parallel.DistributedDataParallel(_Objective(model), find_unused_parameters=True)
     while history.step < settings.steps:
         started = time.perf_counter()
-        seed_torch(derive_seed(seed, history.step))
+        seed_torch(derive_seed(seed, history.step) + distributed.rank())
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * schedule(history.step, settings.steps, group["warmup"])
 
         batch = next(batches)
         with autocast(device, settings.precision):
-            losses = model.loss(batch)
+            losses = objective(batch)
         terms = {"loss": losses} if isinstance(losses, Tensor) else {"loss": sum(losses.values()), **losses}
         optimizer.zero_grad()
         terms["loss"].backward()
@@ -132,6 +129,8 @@ def _steps(
         optimizer.step()
         history.step += 1
         if hasattr(model, "after_step"):
+            if shared:  # whatever the hook draws, such as a dead code's replacement, must be the same everywhere
+                seed_torch(derive_seed(seed, history.step, "after_step"))
             with torch.no_grad():
                 model.after_step(history.step / settings.steps)
         history.seconds += time.perf_counter() - started
@@ -140,10 +139,21 @@ def _steps(
         if history.step % log_every == 0 or history.step in (1, settings.steps):
             row = {"step": history.step, "seconds": history.seconds, "lr": optimizer.param_groups[0]["lr"]}
             with torch.no_grad():
-                row |= {name: float(term) for name, term in terms.items()}
+                row |= {name: float(distributed.averaged(term)) for name, term in terms.items()}
                 row |= model.monitor() if hasattr(model, "monitor") else {}
             history.rows.append(row)
         yield row
+
+
+class _Objective(nn.Module):
+    """DDP averages the gradients of `forward` alone."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Any) -> Any:
+        return self.model.loss(batch)
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
@@ -173,34 +183,3 @@ def _call_with_sample(model: nn.Module, hook: str, sample: Callable[[], Any] | N
     if sample is not None and hasattr(model, hook):
         with seeded(seed, hook), torch.no_grad():
             getattr(model, hook)(sample())
-
-
-def _save(model: nn.Module, optimizer: torch.optim.Optimizer, history: History, path: Path) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
-    checkpoint.save(path, tensors, vars(history))
-
-
-def _resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> History:
-    saved = checkpoint.load(path)
-    weights: dict[str, Tensor] = {}
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, tensor in saved.tensors.items():
-        owner, name = key.split("/", 1)
-        if owner == "model":
-            weights[name] = tensor
-        else:
-            index, name = name.split("/")
-            state.setdefault(int(index), {})[name] = tensor
-    checkpoint.restore(model, weights, path)
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    return History(**saved.record)
-
-
-def _write_log(history: History, path: Path) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in history.rows for name in row)))
-    writer.writeheader()
-    writer.writerows(history.rows)
-    files.write(path, text.getvalue())

@@ -7,19 +7,20 @@ from functools import cache, cached_property
 from itertools import permutations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from jepagym.core.errors import require, require_whole
 from jepagym.envs import ball_canvas
 from jepagym.envs.ball_canvas import BLACK, COLOURS, PALETTE, WHITE, BallCanvas
 from jepagym.envs.splits import belongs, check_split, cut, draws
-from jepagym.envs.world import SPLITS, FactorWorld, Frames, Ints, PaletteWorld, Rule, Split, looping
+from jepagym.envs.world import SPLITS, DrawingWorld, Frames, Ints, PaletteWorld, Rule, Split, looping, span
 
 MAX_BALLS = 8  # the cycles are enumerated, and there are (balls - 1)! of them for each order of colours
 
 
 @dataclass(frozen=True)
-class BlinkingBall(FactorWorld, PaletteWorld):
+class BlinkingBall(DrawingWorld, PaletteWorld):
     """At time t, ball `order[t % balls]` has colour `word[t % k]`, where the word is k distinct colours.
 
     The balls stand on a grid. An episode's integers are k, the order, the word (padded), and the centres as (y, x).
@@ -40,7 +41,7 @@ class BlinkingBall(FactorWorld, PaletteWorld):
             f"Too many balls: {self.balls} of radius {self.radius} can't be placed in a frame of {self.size} px "
             f"(and {MAX_BALLS} is the limit). Use fewer or smaller balls, or a larger size.",
         )
-        _cycles(self.balls, self.colours)  # fails now if there are too few to split
+        self._require_splits()
 
     @property
     def frame_shape(self) -> tuple[int, int, int]:
@@ -87,8 +88,11 @@ class BlinkingBall(FactorWorld, PaletteWorld):
     def read(self, episodes: Ints, frames: Frames) -> Ints:
         return self._read(self._layouts(episodes), frames)
 
+    def recognise(self, frames: Frames) -> Ints:
+        return self._read(self._locate(frames[:, 0]), frames)
+
     def draw(self, context: Frames, factors: Ints) -> Frames:
-        return self.canvas.draw(self.canvas.locate(context[:, 0], self.balls), factors[..., 0], factors[..., 1])
+        return self.canvas.draw(self._locate(context[:, 0]), factors[..., 0], factors[..., 1])
 
     def classify(self, frames: Frames) -> NDArray[np.uint8]:
         return ball_canvas.classify(frames)
@@ -106,16 +110,37 @@ class BlinkingBall(FactorWorld, PaletteWorld):
         }
 
     def clusters(self, episodes: Ints) -> Ints:
-        """The cycle: of an episode's time shifts, the first in dictionary order."""
-        patterns = episodes[:, : 1 + self.balls + self.colours]
-        shifts = [self._shifted(patterns, np.full(len(patterns), shift)) for shift in range(self.balls * self.colours)]
-        return np.array([min(rows) for rows in np.stack(shifts, axis=1).tolist()])
+        return self._cycle(episodes)[:, None]
 
     def patterns(self, episodes: Ints) -> list[str]:
         return [f"{k} colours" for k in episodes[:, 0]]
 
     def periods(self, episodes: Ints) -> Ints:
         return np.lcm(self.balls, episodes[:, 0])
+
+    @property
+    def _longest_word(self) -> int:
+        return self.colours
+
+    def _require_splits(self) -> None:
+        _cycles(self.balls, self.colours)
+
+    def _cycle(self, patterns: Ints) -> Ints:
+        """A number shared by all of a pattern's time shifts: that of the first in dictionary order."""
+        ball, colour = self._blinks(
+            patterns, span(len(patterns), 0, (self.balls + 1) * self._longest_word + self.balls)
+        )
+        orders, words = (
+            sliding_window_view(digits, length, axis=1)[:, : self.balls * self._longest_word]
+            @ base ** np.arange(length)[::-1]
+            for digits, length, base in ((ball, self.balls, self.balls), (colour, self._longest_word, self.colours))
+        )
+        return ((patterns[:, :1] * self.balls**self.balls + orders) * self.colours**self._longest_word + words).min(
+            axis=1
+        )
+
+    def _locate(self, frames: Frames) -> Ints:
+        return self.canvas.locate(frames, self.balls)
 
     def _blinks(self, episodes: Ints, times: Ints) -> tuple[Ints, Ints]:
         rows = np.arange(len(episodes))[:, None]
@@ -138,10 +163,9 @@ class BlinkingBall(FactorWorld, PaletteWorld):
         return np.stack([ball, colour, (classes == WHITE).sum(axis=-1)], axis=-1)
 
     def _oracle(self, context: Frames, times: Ints) -> Frames:
-        layouts = self.canvas.locate(context[:, 0], self.balls)
-        ball, colour, _ = np.moveaxis(self._read(layouts, context), -1, 0)
-        k = 1 + (colour[:, 1:] == colour[:, :1]).argmax(axis=1, keepdims=True)
-        return self.canvas.draw(layouts, ball[:, times % self.balls], np.take_along_axis(colour, times % k, axis=1))
+        ball, colour, _ = np.moveaxis(self.recognise(context), -1, 0)
+        colour = np.take_along_axis(colour, times % shortest_periods(colour)[:, None], axis=1)
+        return self.draw(context, np.stack([ball[:, times % self.balls], colour], axis=-1))
 
     def _place(self, split: Split, numbers: Ints) -> Ints:
         columns = math.ceil(math.sqrt(self.balls))
@@ -182,6 +206,12 @@ class BlinkingBallHard(BlinkingBall):
 
     def _has_room(self) -> bool:
         return all(self._candidates(split, np.arange(20_000), 0)[1].sum() >= 2 for split in SPLITS)
+
+
+def shortest_periods(words: Ints) -> Ints:
+    """For each row, the least shift that leaves it as it is."""
+    shifts = range(1, words.shape[1] + 1)
+    return 1 + np.argmax([(words[:, shift:] == words[:, :-shift]).all(axis=1) for shift in shifts], axis=0)
 
 
 @cache

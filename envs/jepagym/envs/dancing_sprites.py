@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from jepagym.core.errors import require_whole
 from jepagym.envs.splits import check_split, cut, draws
 from jepagym.envs.sprite_canvas import SHAPE_NAMES, all_frames
-from jepagym.envs.world import SPLITS, FactorWorld, Frames, Ints, Rule, Split
+from jepagym.envs.world import SPLITS, DrawingWorld, Frames, Ints, Rule, Split
 
 PATTERNS = ("linear", "repeat_2", "zigzag_3", "repeat_3")
 _PATTERN, _SHAPE, _POSITION, _PERIOD, _WORD = range(5)  # an episode's columns; the word takes the rest
 
 
 @dataclass(frozen=True)
-class DancingSprites(FactorWorld):
+class DancingSprites(DrawingWorld):
     """The colour hops round the hue circle (linear), or loops `a b`, `a b c b` or `a b c`."""
 
     colours: int = 7

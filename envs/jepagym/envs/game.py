@@ -2,6 +2,8 @@
 
 import inspect
 import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -12,19 +14,19 @@ from numpy.typing import NDArray
 
 from jepagym.core.errors import InputError, require, require_whole, unknown
 from jepagym.envs.splits import check_split
-from jepagym.envs.world import MAX_HORIZON, FactorWorld, Frames, Ints, Split
+from jepagym.envs.world import MAX_HORIZON, FactorWorld, Frames, Ints, Split, World
 
 EPISODE_NUMBERS = 2**31
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}
 
 
 @dataclass(frozen=True)
-class Game:
-    world: FactorWorld
+class Game(ABC):
+    world: World
     horizon: int
     split: Split = "train"
     mode: str = "observed"
-    action: str = "factors"
+    action: str = "frame"
     reveal: bool = False
     render_mode: str | None = None
 
@@ -42,19 +44,11 @@ class Game:
     def last_time(self) -> int:
         return self.world.context + self.horizon - 1
 
-    @cached_property
-    def _sizes(self) -> NDArray[np.uint64]:
-        return np.array(list(self.world.factors.values()), np.uint64)
-
-    @cached_property
-    def _action_shape(self) -> tuple[int, ...]:
-        return self.world.frame_shape if self.action == "frame" else self._sizes.shape
-
     def observation_space(self) -> spaces.Space[Any]:
         return spaces.Box(0, 255, self.world.frame_shape, np.uint8)
 
     def action_space(self) -> spaces.Space[Any]:
-        return self.observation_space() if self.action == "frame" else spaces.MultiDiscrete(self._sizes.astype(int))
+        return self.observation_space()
 
     def episodes(self, generators: list[np.random.Generator], chosen: Any = None) -> Ints:
         """One episode for each generator: the `chosen` numbers, or random ones."""
@@ -72,50 +66,98 @@ class Game:
             frames[times >= self.world.context] = 0
         return frames
 
-    def truth(self, episodes: Ints, times: Ints) -> Ints:
-        """What a guess is compared with: the factors, and for a frame also the world's further checks."""
-        events = self.world.events(episodes, times)
-        return events if self.action == "frame" else events[..., : len(self._sizes)]
+    @abstractmethod
+    def truth(self, episodes: Ints, times: Ints) -> NDArray[Any]:
+        """What a guess is compared with, `[B, T, ...]`."""
 
-    def guess(self, episodes: Ints, actions: Any, batch: tuple[int, ...]) -> Ints:
-        """The events that the actions name or show, in the columns of `truth`."""
-        actions = self.checked(actions, batch)
-        if self.action == "factors":
-            return actions
-        frames = actions.astype(np.uint8, copy=False).reshape(-1, 1, *self.world.frame_shape)
-        return self.world.read(episodes, frames).reshape(*batch, -1)
+    @abstractmethod
+    def rewards(self, episodes: Ints, actions: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
+        """For one action and its truth, or a batch of them."""
+
+    def info(self, truth: NDArray[Any]) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def _limits(self) -> tuple[tuple[int, ...], NDArray[np.uint64]]:
+        """An action's shape, and the number of values of each of its integers."""
+        space: Any = self.action_space()
+        return space.shape, np.array(getattr(space, "nvec", 256), np.uint64)
 
     def checked(self, actions: Any, batch: tuple[int, ...]) -> Ints:
         try:
             values = np.asarray(actions)
         except ValueError:  # ragged
             values = np.asarray(actions, object)
-        limits = 256 if self.action == "frame" else self._sizes
-        fits = values.shape == batch + self._action_shape and values.dtype.kind in "iu"
+        shape, limits = self._limits
+        fits = values.shape == batch + shape and values.dtype.kind in "iu"
         # As unsigned, negative values are too large, so one comparison checks both ends.
         if not fits or np.count_nonzero(values.astype(np.uint64) >= limits):
             given = values.tolist() if values.size <= 8 else f"of shape {values.shape} and type {values.dtype}"
             raise InputError(
                 f"The action {given} is outside the action space. Give integers of shape "
-                f"{batch + self._action_shape} within {self.action_space()}."
+                f"{batch + shape} within {self.action_space()}."
             )
         return values
 
+
+@dataclass(frozen=True)
+class FactorGame(Game):
+    world: FactorWorld
+    action: str = "factors"
+
+    def action_space(self) -> spaces.Space[Any]:
+        return (
+            super().action_space() if self.action == "frame" else spaces.MultiDiscrete([*self.world.factors.values()])
+        )
+
+    def truth(self, episodes: Ints, times: Ints) -> Ints:
+        """The factors, and for a frame also the world's further checks."""
+        events = self.world.events(episodes, times)
+        return events if self.action == "frame" else events[..., : len(self.world.factors)]
+
+    def rewards(self, episodes: Ints, actions: NDArray[Any], truth: Ints) -> NDArray[Any]:
+        if self.action == "frame":
+            frames = actions.astype(np.uint8, copy=False).reshape(-1, 1, *self.world.frame_shape)
+            actions = self.world.read(episodes, frames).reshape(truth.shape)
+        return np.logical_and.reduce(actions == truth, axis=-1)
+
     def info(self, truth: Ints) -> dict[str, Any]:
-        return {"factors": truth[..., : len(self._sizes)].copy()} if self.reveal else {}
+        return {"factors": truth[..., : len(self.world.factors)].copy()} if self.reveal else {}
 
 
-def make_game(world: str, **settings: Any) -> Game:
-    """Share `gymnasium.make`'s keywords out between the game and the world, which is given as `module:class`."""
-    factory, own_names = pkgutil.resolve_name(world), [field.name for field in fields(Game)[1:]]
+@dataclass(frozen=True)
+class PixelGame(Game):
+    """For a world that only draws frames."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.action == "frame" and not self.reveal, "This world has no factors. Leave out action and reveal.")
+
+    def truth(self, episodes: Ints, times: Ints) -> Frames:
+        return self.world.scored(self.world.frames(episodes, times))
+
+    def rewards(self, episodes: Ints, actions: NDArray[Any], truth: Frames) -> NDArray[Any]:
+        return 1 - np.square(self.world.scored(actions.astype(np.uint8)) / 255 - truth / 255).mean(axis=(-3, -2, -1))
+
+
+def game_for(world: World, horizon: int | None = None, **settings: Any) -> Game:
+    horizon = world.horizon if horizon is None else horizon
+    return (
+        FactorGame(world, horizon, **settings)
+        if isinstance(world, FactorWorld)
+        else PixelGame(world, horizon, **settings)
+    )
+
+
+def make_game(world: str | Callable[..., World], **settings: Any) -> Game:
+    """Share `gymnasium.make`'s keywords out between the game and the world's factory."""
+    factory = pkgutil.resolve_name(world) if isinstance(world, str) else world
+    own_names = [field.name for field in fields(Game)[1:]]
     own = {key: settings.pop(key) for key in own_names if key in settings}
     accepted = list(inspect.signature(factory).parameters)
     for key in settings.keys() - accepted:
         raise unknown("setting", key, own_names + accepted)
-    built = factory(**settings)
-    if own.get("horizon") is None:
-        own["horizon"] = built.horizon
-    return Game(built, **own)
+    return game_for(factory(**settings), **own)
 
 
 def chosen_episode(options: dict[str, Any] | None) -> Any:

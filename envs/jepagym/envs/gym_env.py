@@ -1,12 +1,13 @@
 """A world as a Gymnasium environment."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium.error import ResetNeeded
 
 from jepagym.envs.game import METADATA, chosen_episode, make_game
-from jepagym.envs.world import Frames, span
+from jepagym.envs.world import Frames, World, span
 
 PAGE = 64  # frames drawn at a time: NumPy's cost for each call would otherwise be most of a step
 
@@ -21,12 +22,14 @@ class SequenceEnv(gymnasium.Env[Frames, Any]):
     - **End:** truncated after `horizon` guesses beyond the context; never terminated.
     - **Info:** empty, or with `reveal=True` the current frame's true `factors`.
 
+    In a world that reads no factors back, the action is always a frame, and the reward is 1 less its MSE.
+
     Other keywords, such as `balls` or `shapes`, go to the world.
     """
 
     metadata = METADATA
 
-    def __init__(self, world: str, **settings: Any) -> None:
+    def __init__(self, world: str | Callable[..., World], **settings: Any) -> None:
         self.game = make_game(world, **settings)
         self.render_mode = self.game.render_mode
         self.observation_space = self.game.observation_space()
@@ -41,11 +44,11 @@ class SequenceEnv(gymnasium.Env[Frames, Any]):
     def step(self, action: Any) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
         if self._time is None or self._time == self.game.last_time:
             raise ResetNeeded("Call reset() before step(), and again after an episode is truncated.")
-        guess = self.game.guess(self._episode, action, batch=())
+        guess = self.game.checked(action, batch=())
         time = self._time + 1
         observation, info = self._go_to(time)
-        right = time >= self.game.world.context and guess.tolist() == self._truth[time % PAGE].tolist()
-        return observation, float(right), False, time == self.game.last_time, info
+        reward = time >= self.game.world.context and self.game.rewards(self._episode, guess, self._truth[time % PAGE])
+        return observation, float(reward), False, time == self.game.last_time, info
 
     def render(self) -> Any:
         """The current observation, so a blind episode stays blind."""

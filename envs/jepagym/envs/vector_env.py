@@ -1,5 +1,6 @@
 """Many episodes of a world in one array."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from jepagym.core.errors import require, require_whole
 from jepagym.envs.game import METADATA, chosen_episode, make_game
-from jepagym.envs.world import Frames, Ints
+from jepagym.envs.world import Frames, Ints, World
 
 Flags = NDArray[np.bool_]
 
@@ -25,7 +26,7 @@ class SequenceVectorEnv(VectorEnv[Frames, Any, Any]):
 
     metadata = METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
-    def __init__(self, world: str, num_envs: int = 1, **settings: Any) -> None:
+    def __init__(self, world: str | Callable[..., World], num_envs: int = 1, **settings: Any) -> None:
         require_whole("num_envs", num_envs, 1, 65_536)
         self.game = make_game(world, **settings)
         self.num_envs = num_envs
@@ -56,10 +57,10 @@ class SequenceVectorEnv(VectorEnv[Frames, Any, Any]):
         if self._time == self.game.last_time:
             observations, info = self.reset()
         else:
-            guesses = self.game.guess(self._episodes, actions, batch=(self.num_envs,))
+            guesses = self.game.checked(actions, batch=(self.num_envs,))
             observations, truth, info = self._go_to(self._time + 1)
             if self._time >= self.game.world.context:
-                rewards[:] = (guesses == truth).all(axis=1)
+                rewards[:] = self.game.rewards(self._episodes, guesses, truth)
         truncated = np.full(self.num_envs, self._time == self.game.last_time)
         return observations, rewards, np.zeros(self.num_envs, bool), truncated, info
 

@@ -17,6 +17,7 @@ Rule = Callable[[Frames, Ints], Frames]
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MAX_HORIZON = 1_000_000
+MAX_SIDE = 1024
 
 
 class World(ABC):
@@ -49,6 +50,10 @@ class World(ABC):
     def frames(self, episodes: Ints, times: Ints) -> Frames:
         """Each episode's frames at its own times `[B, T]`, as a new array `[B, T, height, width, 3]`."""
 
+    def extent(self, split: Split) -> tuple[int, int] | None:
+        """How many episodes the split has, and how many steps after their context, if they are not endless."""
+        return None
+
     def rules(self) -> Mapping[str, Rule]:
         """The reference rows of this world's tables."""
         return {"copy_last": looping(1), "repeat_context": looping(self.context)}
@@ -63,6 +68,14 @@ class World(ABC):
 
     def periods(self, episodes: Ints) -> Ints | None:
         """A number of steps after which each episode's events repeat exactly, if there is one."""
+        return None
+
+    def scored(self, frames: Frames) -> Frames:
+        """Frames `[..., H, W, 3]` with whatever can't be predicted blacked out. Pixel metrics are taken on these."""
+        return frames
+
+    def twins(self, episodes: Ints) -> Ints | None:
+        """The same episodes with whatever can't be predicted drawn afresh, if there is any such thing."""
         return None
 
     def clip(self, episodes: Ints, start: int, stop: int) -> Frames:
@@ -91,6 +104,14 @@ class FactorWorld(World):
     @abstractmethod
     def read(self, episodes: Ints, frames: Frames) -> Ints:
         """The events that frames `[B, T, H, W, 3]` show, with -1 for a factor that can't be read."""
+
+    def recognise(self, frames: Frames) -> Ints:
+        """`read` for true frames whose episodes are not known. Override it if `read` needs them."""
+        return self.read(self.episodes("train", np.zeros(len(frames), np.int64)), frames)
+
+
+class DrawingWorld(FactorWorld):
+    """A world that can also draw any factors, so that a linear probe can be the decoder."""
 
     @abstractmethod
     def draw(self, context: Frames, factors: Ints) -> Frames:

@@ -8,6 +8,8 @@ from statistics import fmean
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jepagym.leaderboards.ranking import Board, Standing
+from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.strengths import Strengths, strengths
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a", "#a6a600", "#000000")
 
@@ -32,7 +34,7 @@ class Chart:
 def pages(boards: Sequence[Board]) -> dict[str, str]:
     """Each page by its file name. Those come from our own track names, and never from a submission's text."""
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    site = {"index.html": templates.get_template("index.html").render(boards=boards)}
+    site = {"index.html": templates.get_template("index.html").render(boards=boards, strengths=_strengths(boards))}
     for board in boards:
         charts = [chart for group in board.groups() for chart in (_by_horizon(group), _by_compute(group)) if chart]
         site[f"{board.track}.html"] = templates.get_template("board.html").render(
@@ -51,6 +53,17 @@ def smoothed(curve: Sequence[float]) -> tuple[list[int], list[float]]:
     width = smoothing(len(curve))
     ends = [*range(width, len(curve), width), len(curve)]
     return ends, [fmean(curve[max(end - width, 0) : end]) for end in ends]
+
+
+def _strengths(boards: Sequence[Board]) -> Strengths:
+    """A model is the submissions that share a name and authors. Only our own reference rows set the scale."""
+
+    def named(standing: Standing) -> tuple[str, Entry]:
+        submission = standing.submission
+        entry = submission.entry.model_copy(update={"kind": "reference" if standing.reference else "model"})
+        return submission.name + f" ({submission.authors})" * bool(submission.authors), entry
+
+    return strengths({board.track: [named(each) for group in board.groups() for each in group] for board in boards})
 
 
 def _series(group: list[Standing], points: dict[int, list[tuple[float, float]]]) -> list[Series]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from jepagym.core.errors import printable
 from jepagym.leaderboards.schema import Budget, Entry, Figure
 
 MISSING = "-"
@@ -21,7 +22,15 @@ ORDER = (
     *("linear_top1", "linear_top5", "knn_top1", "effective_rank"),
     *REPAIR_METRICS,
 )
-DECIMALS = {"mse": 5, "survival": 1, "effective_rank": 1, "log_dominance": 2, "log_dominance_inner": 2, "sae_l0": 1}
+DECIMALS = {
+    "mse": 5,
+    "survival": 1,
+    "effective_rank": 1,
+    "log_dominance": 2,
+    "log_dominance_inner": 2,
+    "sae_l0": 1,
+    "strength": 2,
+}
 
 
 @dataclass(frozen=True)
@@ -46,17 +55,12 @@ class Table:
 
     def markdown(self) -> str:
         lines = [
-            self.columns,
+            [markdown_text(column) for column in self.columns],
             ["---"] * len(self.columns),
             *([markdown_text(str(c)) for c in row] for row in self.rows),
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return "\n\n".join([f"### {markdown_text(self.title)}", grid, *map(markdown_text, self.notes)]) + "\n"
-
-
-def printable(text: str) -> str:
-    """Control characters, which could move a terminal's cursor or end a row, are shown as escapes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def markdown_text(text: str) -> str:

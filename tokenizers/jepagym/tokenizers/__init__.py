@@ -8,6 +8,11 @@ TOKENIZERS = {
     "lifs_jepa": "jepagym.tokenizers.lifs_jepa:LIFSJEPA",
 }
 
+CONTROLS = {
+    "vqvae": "jepagym.tokenizers.controls:VQVAE",
+    "random": "jepagym.tokenizers.controls:Untrained",
+}
+
 # These give one vector an image, and so run on the image tracks only.
 TWO_VIEW = {
     "two_view_jepa": "jepagym.tokenizers.two_view:TwoViewJEPA",

@@ -1,21 +1,21 @@
 """Discrete-JEPA: semantic tokens, quantized, trained by three predictions in latent space."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from jepagym.core.config import departures
-from jepagym.core.interfaces import Losses, Spec, Tokens
+from jepagym.core.interfaces import Losses, Spec
 from jepagym.core.layers import learned_table, take
 from jepagym.tokenizers.masked_jepa import MaskedJEPA
 from jepagym.tokenizers.objectives import follow, frozen_copy
-from jepagym.tokenizers.predictor import Predictor
+from jepagym.tokenizers.predictor import Predictor, all_places
 from jepagym.tokenizers.quantizers import make_quantizer
-from jepagym.tokenizers.semantic import SemanticHead
+from jepagym.tokenizers.semantic import SemanticHead, SemanticTokenizer, anchor_bias
 from jepagym.tokenizers.settings import TokenizerConfig
-from jepagym.tokenizers.vit import anchors, cell_centres
+from jepagym.tokenizers.vit import ViT
 
 
-class DiscreteJEPA(MaskedJEPA):
+class DiscreteJEPA(MaskedJEPA, SemanticTokenizer):
     s2p_bias: Tensor | None
 
     def __init__(self, spec: Spec, config: TokenizerConfig) -> None:
@@ -32,8 +32,7 @@ class DiscreteJEPA(MaskedJEPA):
         self.s2p = Predictor(config.predictor, self.dim, width, slot_positions(), self.patch_positions())
         self.p2s = Predictor(config.predictor, width, self.dim, self.patch_positions(), slot_positions())
         self.p2p = Predictor(config.predictor, width, width, self.patch_positions(), self.patch_positions())
-        distances = torch.cdist(cell_centres(self.grid), anchors(self.grid, self.slots)) if semantic.anchor else None
-        self.register_buffer("s2p_bias", None if distances is None else -semantic.anchor * distances, persistent=False)
+        self.register_buffer("s2p_bias", anchor_bias(semantic, self.grid), persistent=False)
 
     def loss(self, frames: Tensor) -> Losses:
         settings = self.settings.semantic
@@ -48,9 +47,9 @@ class DiscreteJEPA(MaskedJEPA):
             codes = self.quantizer(semantic)
         self._latest = torch.cat([semantic.detach(), target_semantic])
 
-        wanted = _all_places(target_patches) if settings.s2p_everywhere else hidden
+        wanted = all_places(target_patches) if settings.s2p_everywhere else hidden
         s2p = self.s2p(codes.vectors, None, wanted, self.s2p_bias)
-        p2s = self.p2s(patches, visible, _all_places(semantic))
+        p2s = self.p2s(patches, visible, all_places(semantic))
         p2p = self.p2p(patches, visible, hidden)
         return {
             "s2p": self.distance(s2p, take(target_patches, wanted.flatten(1))),
@@ -59,36 +58,14 @@ class DiscreteJEPA(MaskedJEPA):
             "quantizer": codes.penalty,
         }
 
-    def encode(self, frames: Tensor) -> Tokens:
-        indices = self.quantizer.nearest(self.target_head(self.target_encoder(frames)[:, : self.slots]))
-        return Tokens(self.lookup(indices), indices)
-
-    def lookup(self, indices: Tensor) -> Tensor:
-        return self.quantizer.lookup(indices)
+    def output_path(self) -> tuple[ViT, SemanticHead]:
+        return self.target_encoder, self.target_head
 
     def after_step(self, progress: float) -> None:
         super().after_step(progress)
         follow(self.target_head, self.head, self.settings.target_ema, progress)
         self.quantizer.update(self._latest, progress)
 
-    def after_training(self, frames: Tensor) -> None:
-        if self.settings.semantic.batch_norm or self.settings.quantizer.refit:
-            semantic = torch.cat([self.target_encoder(part)[:, : self.slots] for part in frames.split(128)])
-            self.target_head.calibrate(semantic)
-            if self.settings.quantizer.refit:
-                self.quantizer.refit(self.target_head(semantic))
-
-    def own_schedules(self) -> list[tuple[list[nn.Parameter], float, float]]:
-        settings = self.settings.quantizer
-        learned = [parameter for parameter in self.quantizer.parameters() if parameter.requires_grad]
-        return [(learned, settings.lr, settings.warmup)] if learned and settings.lr else []
-
     def departures(self) -> list[str]:
-        names = ("batch_norm", "anchor", "s2p_everywhere", "p2s_weight", "p2p_weight")
-        kind = self.settings.quantizer.kind
-        quantizer = [f"quantizer={kind}"] * (kind != "soft") + departures(self.settings.quantizer, "refit")
-        return super().departures() + departures(self.settings.semantic, *names) + quantizer
-
-
-def _all_places(tokens: Tensor) -> Tensor:
-    return torch.arange(tokens.shape[1], device=tokens.device).expand(len(tokens), 1, -1)
+        losses = departures(self.settings.semantic, "s2p_everywhere", "p2s_weight", "p2p_weight")
+        return super().departures() + losses + self.semantic_departures()

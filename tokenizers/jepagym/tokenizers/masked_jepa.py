@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from jepagym.core.config import departures
+from jepagym.core.distributed import averaged
 from jepagym.core.interfaces import Spec
 from jepagym.tokenizers.masking import make_masks
 from jepagym.tokenizers.objectives import follow, frozen_copy
@@ -50,7 +51,7 @@ class MaskedJEPA(nn.Module):
         if self.settings.centre_targets == "no":
             return patches
         # Uncentred, a small model's targets are almost all position embedding, and can be predicted blind.
-        patches = patches - patches.mean(dim=0)
+        patches = patches - averaged(patches.mean(dim=0))
         if self.settings.centre_targets == "position_and_image":
             patches = patches - patches.mean(dim=1, keepdim=True)
-        return patches / (patches.std() + 1e-6)
+        return patches / (averaged(patches.std()) + 1e-6)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from jepagym.core.config import Share, config
 from jepagym.core.errors import require
-from jepagym.tokenizers.vit import Grid
+from jepagym.core.layers import Grid
 
 Shape = tuple[int, int]
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from jepagym.core import distributed
 from jepagym.core.config import config
 from jepagym.core.interfaces import Losses
 
@@ -26,7 +27,9 @@ def regularised(prediction_error: Tensor, predictions: Tensor, weights: LossWeig
     terms = {"pred": weights.prediction * prediction_error}
     if weights.variance or weights.covariance:
         with torch.autocast(predictions.device.type, enabled=False):
-            covariance = predictions.flatten(0, -2).float().T.cov()
+            rows = predictions.flatten(0, -2).float()
+            rows = rows - distributed.averaged(rows.mean(dim=0))
+            covariance = distributed.averaged(rows.T @ rows / (len(rows) - 1 / distributed.size()))
         variance = covariance.diagonal()
         terms["var"] = weights.variance * F.relu(1 - (variance + 1e-4).sqrt()).mean()
         terms["cov"] = weights.covariance * (covariance.square().sum() - variance.square().sum()) / len(variance)

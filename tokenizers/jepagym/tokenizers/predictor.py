@@ -58,3 +58,8 @@ class Predictor(nn.Module):
         for block in self.blocks:
             tokens = block(tokens, attn_mask=bias)
         return self.head(tokens[:, -count:]).reshape(len(context), groups * count, -1)
+
+
+def all_places(tokens: Tensor) -> Tensor:
+    """`wanted`, for one group of every place in `tokens`."""
+    return torch.arange(tokens.shape[1], device=tokens.device).expand(len(tokens), 1, -1)

@@ -14,6 +14,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from jepagym.core.config import Share, config
+from jepagym.core.distributed import averaged, gathered
 from jepagym.core.errors import require
 
 SAME_DIRECTION = 1 - 1e-4  # a cosine
@@ -114,7 +115,7 @@ class VQ(CosineCodebook):
         return Codes(vectors, indices, self.settings.commitment * F.mse_loss(unit, codes))
 
     def update(self, tokens: Tensor, progress: float) -> None:
-        settings, points = self.settings, F.normalize(tokens.flatten(0, -2))
+        settings, points = self.settings, F.normalize(gathered(tokens.flatten(0, -2)))
         indices = self.nearest(points)
         self.usage.lerp_(indices.bincount(minlength=len(self.codes)).float(), 1 - settings.ema)
         self.totals.lerp_(torch.zeros_like(self.totals).index_add_(0, indices, points), 1 - settings.ema)
@@ -132,7 +133,7 @@ class SoftVQ(CosineCodebook):
     def forward(self, tokens: Tensor) -> Codes:
         weights = (self.similarity(tokens) / self.settings.temperature).softmax(dim=-1)
         # Each token should be sure of its code, and the batch should use them all.
-        penalty = _entropy(weights).mean() - _entropy(weights.flatten(0, -2).mean(dim=0))
+        penalty = _entropy(weights).mean() - _entropy(averaged(weights.flatten(0, -2).mean(dim=0)))
         vectors = self.scale * weights @ F.normalize(self.codes)
         return Codes(vectors, weights.max(dim=-1).indices, self.settings.entropy * penalty)
 

@@ -1,9 +1,14 @@
-"""The path from an encoder's semantic outputs to the tokens that are quantized."""
+"""The path from an encoder's semantic outputs to discrete tokens."""
 
 import torch
 from torch import Tensor, nn
 
-from jepagym.tokenizers.settings import SemanticConfig
+from jepagym.core.config import departures
+from jepagym.core.interfaces import Tokens
+from jepagym.core.layers import Grid, anchors, cell_centres
+from jepagym.tokenizers.quantizers import FSQ, VQ, SoftVQ
+from jepagym.tokenizers.settings import SemanticConfig, TokenizerConfig
+from jepagym.tokenizers.vit import ViT
 
 
 class SemanticHead(nn.Module):
@@ -24,3 +29,47 @@ class SemanticHead(nn.Module):
         """Replace the running statistics, which lag behind the weights, by those of a large sample."""
         if self.norm is not None:
             self.norm.running_var, self.norm.running_mean = torch.var_mean(self.linear(semantic).flatten(1), dim=0)
+
+
+class SemanticTokenizer(nn.Module):
+    """What Discrete-JEPA and its controls share: how they encode, and what is fitted once training is over."""
+
+    settings: TokenizerConfig
+    quantizer: VQ | SoftVQ | FSQ
+    slots: int
+
+    def output_path(self) -> tuple[ViT, SemanticHead]:
+        raise NotImplementedError
+
+    def encode(self, frames: Tensor) -> Tokens:
+        encoder, head = self.output_path()
+        indices = self.quantizer.nearest(head(encoder(frames)[:, : self.slots]))
+        return Tokens(self.lookup(indices), indices)
+
+    def lookup(self, indices: Tensor) -> Tensor:
+        return self.quantizer.lookup(indices)
+
+    def after_training(self, frames: Tensor) -> None:
+        if self.settings.semantic.batch_norm or self.settings.quantizer.refit:
+            encoder, head = self.output_path()
+            semantic = torch.cat([encoder(part)[:, : self.slots] for part in frames.split(128)])
+            head.calibrate(semantic)
+            if self.settings.quantizer.refit:
+                self.quantizer.refit(head(semantic))
+
+    def own_schedules(self) -> list[tuple[list[nn.Parameter], float, float]]:
+        settings = self.settings.quantizer
+        learned = [parameter for parameter in self.quantizer.parameters() if parameter.requires_grad]
+        return [(learned, settings.lr, settings.warmup)] if learned and settings.lr else []
+
+    def semantic_departures(self) -> list[str]:
+        kind = self.settings.quantizer.kind
+        quantizer = [f"quantizer={kind}"] * (kind != "soft") + departures(self.settings.quantizer, "refit")
+        return departures(self.settings.semantic, "batch_norm", "anchor") + quantizer
+
+
+def anchor_bias(settings: SemanticConfig, grid: Grid) -> Tensor | None:
+    """For attention from each patch to each anchored token."""
+    return (
+        -settings.anchor * torch.cdist(cell_centres(grid), anchors(grid, settings.slots)) if settings.anchor else None
+    )

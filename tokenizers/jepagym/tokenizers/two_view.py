@@ -8,6 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from timm.layers import Mlp
 from torch import Tensor, nn
 
+from jepagym.core import distributed
 from jepagym.core.config import Share, config, departures
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Losses, Spec
@@ -58,13 +59,12 @@ class TwoViewJEPA(nn.Module):
         target = F.normalize(self.target_projector(self.target_encoder(views[1])))
         prediction = self.predictor(self.evolve(self.projector(context), context))
         self._latest = F.normalize(prediction.detach().float()), target.float(), context.detach().float()
-        similarity = F.normalize(prediction) @ target.T
         if self.settings.objective == "infonce":
-            error = F.cross_entropy(
-                similarity / self.settings.temperature, torch.arange(len(target), device=target.device)
-            )
+            similarity = F.normalize(prediction) @ distributed.gathered(target).T
+            own = distributed.rank() * len(target) + torch.arange(len(target), device=target.device)
+            error = F.cross_entropy(similarity / self.settings.temperature, own)
         else:
-            error = (2 - 2 * similarity.diagonal()).mean()  # (7)
+            error = (F.normalize(prediction) - target).square().sum(dim=1).mean()  # (7)
         return regularised(error, prediction, self.settings.weights)
 
     def evolve(self, state: Tensor, context: Tensor) -> Tensor:

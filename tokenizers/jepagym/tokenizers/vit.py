@@ -10,9 +10,7 @@ from torch import Tensor, nn
 
 from jepagym.core.config import config
 from jepagym.core.errors import require
-from jepagym.core.layers import learned_table, patchify, self_attention_blocks, take
-
-Grid = tuple[int, int]
+from jepagym.core.layers import Grid, anchors, cell_centres, learned_table, patchify, self_attention_blocks, take
 
 
 @config
@@ -22,6 +20,7 @@ class EncoderConfig:
     depth: PositiveInt = 12
     heads: PositiveInt = 12
     mlp_ratio: PositiveFloat = 4.0
+    pad: bool = False  # frames that don't divide into patches, at the right and the bottom
     positions: Literal["sincos", "learned"] = "sincos"
     position_std: PositiveFloat = 0.02  # of learned positions
     whiten: bool = False  # ZCA on the RGB channels
@@ -33,10 +32,10 @@ class EncoderConfig:
     def grid(self, frame_shape: tuple[int, int, int]) -> Grid:
         height, width, _ = frame_shape
         require(
-            height % self.patch == 0 == width % self.patch,
+            self.pad or height % self.patch == 0 == width % self.patch,
             f"Frames of {height}x{width} don't divide into patches of {self.patch}. Set tokenizer.encoder.patch.",
         )
-        return height // self.patch, width // self.patch
+        return math.ceil(height / self.patch), math.ceil(width / self.patch)
 
 
 class ViT(nn.Module):
@@ -65,15 +64,19 @@ class ViT(nn.Module):
         if self.settings.whiten:
             pixels = frames.transpose(0, 1).flatten(1)
             variances, axes = torch.linalg.eigh(pixels.cov())
-            gains = (variances[-1] / variances.clamp(min=1e-3 * variances[-1])).sqrt()
+            largest = variances[-1].clamp(min=1e-12)
+            gains = (largest / variances.clamp(min=1e-3 * largest)).sqrt()
             self.colour_mean.copy_(pixels.mean(dim=1))
             self.colour_whitening.copy_(axes * gains @ axes.T)
 
-    def forward(self, frames: Tensor, visible: Tensor | None = None) -> Tensor:
-        """The semantic tokens, then the (visible) patches: `[B, slots + patches, width]`."""
+    def patches(self, frames: Tensor) -> Tensor:
         if self.settings.whiten:
             frames = (self.colour_whitening @ (frames.flatten(2) - self.colour_mean[:, None])).view(frames.shape)
-        patches, positions, bias = patchify(frames, self.settings.patch), self.positions, self.bias
+        return patchify(frames, self.settings.patch)
+
+    def forward(self, frames: Tensor, visible: Tensor | None = None) -> Tensor:
+        """The semantic tokens, then the (visible) patches: `[B, slots + patches, width]`."""
+        patches, positions, bias = self.patches(frames), self.positions, self.bias
         if visible is not None:
             patches, positions = take(patches, visible), take(positions.expand(len(frames), -1, -1), visible)
             if bias is not None:
@@ -88,19 +91,6 @@ class ViT(nn.Module):
 
 def sincos(grid: Grid, width: int) -> Tensor:
     return build_sincos2d_pos_embed(list(grid), width)
-
-
-def cell_centres(grid: Grid) -> Tensor:
-    return torch.cartesian_prod(torch.arange(grid[0]) + 0.5, torch.arange(grid[1]) + 0.5)
-
-
-def anchors(grid: Grid, slots: int) -> Tensor:
-    """Where semantic tokens sit, in cells: one a cell, or else on a square lattice over the frame."""
-    if slots == math.prod(grid):
-        return cell_centres(grid)
-    side = math.isqrt(slots)
-    require(side**2 == slots, f"Anchored tokens must be one a patch or a square number, not {slots}. Set the slots.")
-    return cell_centres((side, side)) * torch.tensor(grid) / side
 
 
 def _distance_bias(grid: Grid, slots: int, anchor: float, locality: float) -> Tensor | None:

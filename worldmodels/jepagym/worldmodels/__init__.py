@@ -7,5 +7,6 @@ WORLD_MODELS = {
     "r2i": "jepagym.worldmodels.r2i:R2I",
     "r2r_concat": "jepagym.worldmodels.r2r:R2RConcat",
     "r2r_avgpool": "jepagym.worldmodels.r2r:R2RAvgPool",
+    "gru": "jepagym.worldmodels.gru:gru",
 }
 ALIASES = {"r2r": "r2r_concat"}

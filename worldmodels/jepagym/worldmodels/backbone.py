@@ -1,4 +1,6 @@
-"""Non-causal transformers from a context `[B, context, slots, ...]` to outputs `[B, block, slots, outputs]`."""
+"""Networks from a context `[B, context, slots, ...]` to outputs `[B, block, slots, outputs]`."""
+
+from collections.abc import Callable
 
 import torch
 from timm.layers import Mlp
@@ -10,8 +12,13 @@ from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.embedding import SlotIndexEmbedding, slots_of, vector_embedding
 from jepagym.worldmodels.settings import WorldModelConfig
 
+Mixer = Callable[[WorldModelConfig, int, int], nn.Module]
+"""Makes the layers that mix a sequence of a given length and width."""
+
 
 class Encoder(nn.Module):
+    """A non-causal Transformer."""
+
     def __init__(self, settings: WorldModelConfig, length: int, width: int) -> None:
         super().__init__()
         self.positions = learned_table(length, width, std=settings.position_std)
@@ -47,14 +54,14 @@ class SlotBackbone(nn.Module):
 class FrameBackbone(nn.Module):
     """One token a frame: the slots' embeddings are summed, and each slot has a head."""
 
-    def __init__(self, settings: WorldModelConfig, spec: Spec, reads: Form, outputs: int) -> None:
+    def __init__(self, settings: WorldModelConfig, spec: Spec, reads: Form, outputs: int, mixer: Mixer) -> None:
         super().__init__()
         self.block, self.slots, self.reads = spec.block, slots_of(reads, spec), reads
         if reads == "indices":
             self.embed: nn.Module = SlotIndexEmbedding(spec, settings.width, std=self.slots**-0.5)
         else:
             self.embed = vector_embedding(self.slots * spec.dim, settings.width, settings.standardise)
-        self.encoder = Encoder(settings, spec.context, settings.width)
+        self.encoder = mixer(settings, spec.context, settings.width)
         self.heads = nn.Linear(settings.width, self.slots * outputs)
 
     def forward(self, context: Tensor) -> Tensor:
@@ -69,26 +76,34 @@ class TwoPathBackbone(nn.Module):
     """
 
     def __init__(
-        self, settings: WorldModelConfig, spec: Spec, reads: Form, outputs: int, codes: SeenCodes | None, tied: bool
+        self,
+        settings: WorldModelConfig,
+        spec: Spec,
+        reads: Form,
+        outputs: int,
+        mixer: Mixer,
+        codes: SeenCodes | None,
+        tied: bool,
     ) -> None:
         super().__init__()
         width, wide = settings.width, settings.width // settings.heads * 3 // 2 * settings.heads
         self.block, self.depth, self.codes, self.reads = spec.block, settings.depth, codes, reads
+        self.context = spec.context
         self.from_vector = nn.Linear(spec.dim, width)
         self.from_index = learned_table(spec.vocabulary or 0, width, std=0.3) if reads == "indices" else None
         self.norm = nn.LayerNorm(width)
         self.describe = Mlp(width, 2 * width, wide)
         self.pool = vector_embedding(2 * wide, wide, norm=True)
-        self.frame_path = Encoder(settings, spec.context, wide)
+        self.frame_path = mixer(settings, spec.context, wide)
         self.to_slots = nn.Linear(wide, settings.depth * width)
-        self.slot_path = Encoder(settings, spec.context, width)
+        self.slot_path = mixer(settings, spec.context, width)
         self.head = nn.Linear(width, outputs)
         self.to_code = nn.Linear(width, spec.dim, bias=False) if tied else None
 
     def forward(self, context: Tensor, slots: Tensor | None = None) -> Tensor:
         """With `slots` `[B, n]`, outputs for only those."""
         tokens, described = self._embed(context)
-        changes = described - described.mean(dim=1, keepdim=True)  # [B, T, slots, wide]
+        changes = described - described[:, : self.context].mean(dim=1, keepdim=True)  # [B, T, slots, wide]
         frames = self.frame_path(self.pool(torch.cat([changes.sum(dim=2), changes.max(dim=2).values], dim=-1)))
 
         tracks = tokens.transpose(1, 2)  # [B, slots, T, width]

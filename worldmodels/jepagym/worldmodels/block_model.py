@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from jepagym.core.config import departures
 from jepagym.core.interfaces import Form, Losses, Spec, Tokens
 from jepagym.core.layers import Standardise
-from jepagym.worldmodels.backbone import FrameBackbone, SlotBackbone, TwoPathBackbone
+from jepagym.worldmodels.backbone import Encoder, FrameBackbone, Mixer, SlotBackbone, TwoPathBackbone
 from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.corruption import corrupt, perturb, strengths
 from jepagym.worldmodels.embedding import PrincipalComponents, slots_of
@@ -19,9 +19,9 @@ class BlockModel(nn.Module):
     reads: Form
     predicts: Form
 
-    def __init__(self, spec: Spec, config: WorldModelConfig) -> None:
+    def __init__(self, spec: Spec, config: WorldModelConfig, mixer: Mixer = Encoder) -> None:
         super().__init__()
-        self.settings, self.spec = config, spec
+        self.settings, self.spec, self.frames_read = config, spec, spec.context
         self.codes = SeenCodes(spec.vocabulary, spec.dim) if spec.vocabulary else None
         self.standardise: Standardise | PrincipalComponents = Standardise(slots_of(self.reads, spec), spec.dim)
         self.outputs = (spec.vocabulary or 0) if self.predicts == "indices" else config.components or spec.dim
@@ -30,13 +30,13 @@ class BlockModel(nn.Module):
             self.standardise = PrincipalComponents(slots_of(self.reads, spec), spec.dim, config.components)
             outputs *= spec.slots if self.predicts == "indices" else 1  # a frame's one token answers for every slot
             spec = replace(spec, slots=1, dim=config.components)
-        self.backbone = self.make_backbone(spec, outputs)
+        self.backbone = self.make_backbone(spec, outputs, mixer)
 
-    def make_backbone(self, spec: Spec, outputs: int) -> nn.Module:
+    def make_backbone(self, spec: Spec, outputs: int, mixer: Mixer) -> nn.Module:
         arguments = (self.settings, spec, self.reads, outputs)
         if self.settings.layout == "two_path":
-            return TwoPathBackbone(*arguments, self.codes, tied=self.predicts == "indices")
-        return SlotBackbone(*arguments) if self.settings.layout == "slot" else FrameBackbone(*arguments)
+            return TwoPathBackbone(*arguments, mixer, self.codes, tied=self.predicts == "indices")
+        return SlotBackbone(*arguments) if self.settings.layout == "slot" else FrameBackbone(*arguments, mixer)
 
     def forward(self, inputs: Tensor, *slots: Tensor) -> Tensor:
         return self.backbone(inputs, *slots).flatten(2).unflatten(2, (-1, self.outputs))
@@ -55,7 +55,7 @@ class BlockModel(nn.Module):
     def loss(self, clip: Tokens) -> Losses:
         settings, shown = self.settings, self.spec.context
         strength = strengths(len(clip.vectors), settings, clip.vectors.device)
-        inputs = self.standardised(corrupt(clip[:, :shown], strength, settings, self.codes), self.reads)
+        inputs = self.standardised(corrupt(clip[:, : self.frames_read], strength, settings, self.codes), self.reads)
         if self.reads != "indices":
             inputs = perturb(inputs, strength, settings)
         whole = self.standardised(clip, self.predicts)

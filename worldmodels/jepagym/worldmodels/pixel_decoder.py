@@ -1,4 +1,6 @@
-"""The paper's decoder for Blinking-Ball: patches of the empty scene attend to the tokens, and classify each pixel."""
+"""From tokens to frames: a query for each patch attends to the tokens, and gives that patch's pixels."""
+
+import math
 
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 from jepagym.core.config import config, departures
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Form, Losses, Spec
-from jepagym.core.layers import CrossBlock, Standardise, learned_table, patchify
+from jepagym.core.layers import CrossBlock, Grid, Standardise, anchors, cell_centres, learned_table, patchify
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.embedding import PrincipalComponents, SlotIndexEmbedding, slots_of, vector_embedding
 
@@ -22,6 +24,7 @@ class DecoderConfig:
     heads: PositiveInt = 4
     mlp_ratio: PositiveFloat = 4.0
     position_std: PositiveFloat = 0.02
+    locality: NonNegativeFloat = 0.0  # attention bias for each patch of distance, where slots lie on a square lattice
     query_norm: bool = False  # a LayerNorm on the queries before their positions are added
     embed_indices: bool = False  # discrete tokens enter as indices, not as code vectors
     standardise: bool = False  # vectors, for each slot and dimension
@@ -35,15 +38,15 @@ class DecoderConfig:
 
 
 class PixelDecoder(nn.Module):
+    """The paper's decoder for Blinking-Ball. Its queries are patches of the empty scene, and it classifies pixels."""
+
+    bias: Tensor | None
+
     def __init__(self, spec: Spec, settings: DecoderConfig, form: Form, classes: int) -> None:
         super().__init__()
         (height, width, _), patch, slots = spec.frame_shape, settings.patch, slots_of(form, spec)
-        require(
-            height % patch == 0 == width % patch,
-            f"Frames of {height}x{width} don't divide into patches of {patch}. Set decoder.patch.",
-        )
         self.settings, self.form, self.classes = settings, form, classes
-        self.grid = (height // patch, width // patch)
+        self.size, self.grid = (height, width), (math.ceil(height / patch), math.ceil(width / patch))
         self.standardise: Standardise | PrincipalComponents = Standardise(slots, spec.dim)
         if form == "indices":
             self.embed: nn.Module = SlotIndexEmbedding(spec, settings.width)
@@ -59,6 +62,7 @@ class PixelDecoder(nn.Module):
             CrossBlock(settings.width, settings.heads, settings.mlp_ratio) for _ in range(settings.depth)
         )
         self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, classes * patch**2))
+        self.register_buffer("bias", _distance_bias(settings, self.grid, slots), persistent=False)
 
     def forward(self, tokens: Tensor, backdrops: Tensor) -> Tensor:
         """Logits `[B, patches, classes, pixels]`. One backdrop `[1, 3, H, W]` may serve the whole batch."""
@@ -69,28 +73,58 @@ class PixelDecoder(nn.Module):
         memory = self.embed(tokens).view(len(tokens), *self.slot_positions.shape) + self.slot_positions
         queries = (self.query(patchify(backdrops, self.settings.patch)) + self.positions).expand(len(tokens), -1, -1)
         for block in self.blocks:
-            queries = block(queries, memory)
+            queries = block(queries, memory, self.bias)
         return self.head(queries).unflatten(-1, (self.classes, -1))
 
-    def loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Losses:
+    def loss(self, batch: tuple[Tensor, ...]) -> Losses:
         tokens, backdrops, classes = batch
         targets = patchify(classes[:, None], self.settings.patch)
         return {"pixels": F.cross_entropy(self(tokens, backdrops).flatten(0, 1), targets.flatten(0, 1).long())}
 
-    def before_training(self, batch: tuple[Tensor, Tensor, Tensor]) -> None:
+    def before_training(self, batch: tuple[Tensor, ...]) -> None:
         if self.form != "indices" and self.settings.standardise:
             self.standardise.fit(batch[0])
 
     def classify(self, tokens: Tensor, backdrop: Tensor) -> Tensor:
         """Each pixel's class, uint8 `[B, H, W]`."""
         # Small parts keep the logits in the processor's cache.
-        winners = torch.cat([likeliest(self(part, backdrop)) for part in tokens.split(64)])
-        (rows, columns), patch = self.grid, self.settings.patch
-        return winners.view(-1, rows, columns, patch, patch).transpose(2, 3).reshape(-1, rows * patch, columns * patch)
+        return self.assembled(torch.cat([likeliest(self(part, backdrop)) for part in tokens.split(64)]))
+
+    def assembled(self, patches: Tensor) -> Tensor:
+        """From `[B, patches, pixels, ...]` to `[B, H, W, ...]`."""
+        cells = patches.unflatten(2, (self.settings.patch, -1)).unflatten(1, self.grid).transpose(2, 3)
+        return cells.flatten(3, 4).flatten(1, 2)[:, : self.size[0], : self.size[1]]
 
     def departures(self) -> list[str]:
         own = ("embed_indices",) if self.form == "indices" else ("standardise", "components", "input_noise")
-        return departures(self.settings, "position_std", "query_norm", *own)
+        return departures(self.settings, "position_std", "locality", "query_norm", *own)
+
+
+class ColourDecoder(PixelDecoder):
+    """For any world: it is shown no scene, and regresses each pixel's colour."""
+
+    blank: Tensor
+
+    def __init__(self, spec: Spec, settings: DecoderConfig, form: Form) -> None:
+        super().__init__(spec, settings, form, classes=3)
+        self.register_buffer("blank", torch.zeros(1, 3, *self.size), persistent=False)
+
+    def loss(self, batch: tuple[Tensor, ...]) -> Losses:
+        tokens, frames = batch
+        return {"pixels": F.mse_loss(self(tokens, self.blank).flatten(2), patchify(frames, self.settings.patch))}
+
+    def paint(self, tokens: Tensor) -> Tensor:
+        """Frames, uint8 `[B, H, W, 3]`."""
+        colours = [(255 * self(part, self.blank)).clamp_(0, 255).round_().byte() for part in tokens.split(64)]
+        return self.assembled(torch.cat(colours).transpose(2, 3))
+
+
+def _distance_bias(settings: DecoderConfig, grid: Grid, slots: int) -> Tensor | None:
+    """`[heads, patches, slots]`. Each head sees twice as far as the one before."""
+    if not settings.locality or math.isqrt(slots) ** 2 != slots:
+        return None
+    slopes = settings.locality * 0.5 ** torch.arange(settings.heads)
+    return -slopes[:, None, None] * torch.cdist(cell_centres(grid), anchors(grid, slots))
 
 
 def likeliest(logits: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jepagym.benchmarks.cli.parser import make_parser
 from jepagym.benchmarks.cli.verbs import VERBS
-from jepagym.core.errors import InputError
+from jepagym.core.errors import InputError, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not lose the table
     try:
-        VERBS[options.pop("verb")](**options)
+        return VERBS[options.pop("verb")](**options) or 0
     except InputError as error:
         return _fail(str(error))
     except OSError as error:
@@ -24,11 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nStopped. The same command resumes any training where it left off.", file=sys.stderr)
         return 130
-    return 0
 
 
 def _fail(message: str) -> int:
     # A message may quote a stranger's file, whose control characters must not reach the terminal.
-    text = "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in message)
+    text = "\n".join(map(printable, message.split("\n")))
     print(f"jepagym: error: {text}", file=sys.stderr)
     return 2

@@ -19,18 +19,31 @@ class KeyValues(argparse.Action):
             key, equals, text = pair.partition("=")
             if not key or not equals:
                 parser.error(f"{option} takes key=value, not {pair!r}")
-            try:
-                collected[key] = json.loads(text)
-            except ValueError:
-                collected[key] = text
+            collected[key] = self.value(text)
+
+    def value(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
+
+
+class KeyLists(KeyValues):
+    """Collects `key=a,b,c`."""
+
+    def value(self, text: str) -> list[Any]:
+        one = super().value
+        whole = one(f"[{text}]")  # first, since a value may be a list with commas of its own
+        return whole if isinstance(whole, list) else [one(part) for part in text.split(",")]
 
 
 _NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
 _PAIRS: dict[str, Any] = {"nargs": "+", "action": KeyValues, "metavar": "KEY=VALUE"}
 
 _SHARED: dict[str, dict[str, Any]] = {
-    "--track": {"required": True, "help": "see `jepagym list`"},
-    "--split": {"help": "val, to tune, or test, to report (default: test)"},
+    "--track": {"required": True, "help": "a name from `jepagym list`, or your world as module:factory"},
+    "--split": {"help": "val, to tune, or test, to report (default: test; for sweep, val)"},
+    "--data": {"metavar": "DIR", "help": "recordings for the track sequences, or images (default: download CIFAR)"},
     "--episodes": {"type": int, "metavar": "N", "help": "how many episodes (default: the official 256)"},
     "--horizon": {"type": int, "metavar": "N", "help": "steps after the context (default: the track's)"},
     "--lpips-weights": {"metavar": "FILE", "help": "AlexNet's weights (default: $JEPAGYM_LPIPS_WEIGHTS, or download)"},
@@ -52,10 +65,21 @@ def make_parser() -> argparse.ArgumentParser:
             command.add_argument(flag, **_SHARED[flag])
         return command
 
-    _add_run_flags(verb("run", "train and score models on a track", list(_SHARED)))
+    add = _with_run_flags(verb("run", "train and score models on a track", list(_SHARED))).add_argument
+    add("--out", metavar="DIR", help="the run's folder (default: runs/TRACK/PRESET-KEY)")
+
+    add = _with_run_flags(verb("sweep", "run over a grid of settings", list(_SHARED))).add_argument
+    add("--grid", required=True, nargs="+", action=KeyLists, metavar="KEY=A,B", help="--set keys, or arg.NAME")
+    add("--executor", help="local or slurm (default: local)")
+    add("--jobs", type=int, metavar="N", help="how many run at once (default: 1 locally, 256 on SLURM)")
+    add("--slurm", **_PAIRS, help="submitit's SLURM parameters, such as partition=gpu gpus_per_node=1 time=120")
+    add("--out", required=True, metavar="DIR", help="the sweep's folder; its finished jobs are kept")
+
     verb("list", "list the tracks, presets and models")
 
-    add = verb("export", "write episodes as files", ["--track", "--episodes", "--horizon", "--set"]).add_argument
+    add = verb(
+        "export", "write episodes as files", ["--track", "--data", "--episodes", "--horizon", "--set"]
+    ).add_argument
     add("--split", required=True, help="train (by default 4,096 clips of two blocks), val or test")
     add("--context-only", action="store_true", help="only the frames that a model may see, and no factors")
     add("--format", help="npz or png (default: npz)")
@@ -87,7 +111,7 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_flags(command: argparse.ArgumentParser) -> None:
+def _with_run_flags(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = command.add_argument
     add("--preset", help="smoke (seconds), quick (minutes; the default), full, or paper (needs a GPU)")
     add("--tokenizer", **_NAMES, help="built-in names, all, or module:factory")
@@ -99,9 +123,9 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
     )
     add("--agent", **_NAMES, help="agents to score in blind mode: module:factory")
     add("--arg", **_PAIRS, dest="args", help="a keyword for your factories; role.key=value for one role's")
-    add("--data", metavar="DIR", help="the image tracks' data (default: download CIFAR; sprites for repair)")
     add("--study", help="image tracks: smoke_test, comparison, ablation or diagnostics; repair: patching")
     add("--seeds", nargs="+", type=int, metavar="N", help="one run for each, pooled in the figures (default: 0)")
     add("--batch-size", type=int, metavar="N", help="episodes in each call of predict (default: by the horizon)")
     add("--reuse-plugins", action="store_true", help="trust that your factories are unchanged, and reuse their stages")
-    add("--out", metavar="DIR", help="the run's folder (default: runs/TRACK/PRESET-KEY)")
+    add("--tensorboard", action="store_true", help="also log each stage for TensorBoard, under the run's folder")
+    return command

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from jepagym import benchmarks
+from jepagym.core.errors import printable
 
 
 def _show(tables: Iterable[Any], last_line: str = "") -> None:
@@ -15,7 +16,17 @@ def _show(tables: Iterable[Any], last_line: str = "") -> None:
 
 
 def _show_run(run: Any) -> None:
-    _show(run.tables, f"Report: {run.folder / 'report.html'}")
+    from jepagym.core.console import IS_ECHO
+
+    if not IS_ECHO:
+        _show(run.tables, f"Report: {run.folder / 'report.html'}")
+
+
+def _sweep(**options: Any) -> int:
+    sweep = benchmarks.sweep(**options)
+    again = f"\n{len(sweep.failed)} failed. The same command runs those again." * bool(sweep.failed)
+    _show([sweep.table], f"The table, every figure and a plot: {sweep.folder}{again}")
+    return 1 if sweep.failed else 0
 
 
 def _list() -> None:
@@ -42,7 +53,6 @@ def _verify(**options: Any) -> None:
 
 def _leaderboard(sources: list[str], **options: Any) -> None:
     from jepagym.core.console import note
-    from jepagym.leaderboards.tables import printable
 
     result = benchmarks.leaderboard(*sources, **options)
     _show(result.tables, "\n".join(f"Wrote {path}" for path in options.values()))
@@ -50,8 +60,9 @@ def _leaderboard(sources: list[str], **options: Any) -> None:
         note(f"Refused, and so unranked: {printable(reason)}")
 
 
-VERBS: dict[str, Callable[..., None]] = {
+VERBS: dict[str, Callable[..., int | None]] = {
     "run": lambda **options: _show_run(benchmarks.run(**options)),
+    "sweep": _sweep,
     "list": _list,
     "export": lambda **options: print(f"Wrote {benchmarks.export(**options)}"),
     "score": lambda **options: _show_run(benchmarks.score(**options)),

@@ -1,7 +1,7 @@
 """`jepagym list`."""
 
-from jepagym.benchmarks.tracks import PRESETS, TRACKS
-from jepagym.tokenizers import TOKENIZERS, TWO_VIEW
+from jepagym.benchmarks.tracks import PRESETS, SEQUENCE_TOKENIZERS, TRACKS
+from jepagym.tokenizers import TWO_VIEW
 from jepagym.worldmodels import WORLD_MODELS
 
 
@@ -10,6 +10,6 @@ def available() -> dict[str, list[str]]:
     return {
         "tracks": list(TRACKS),
         "presets": list(PRESETS),
-        "tokenizers": [*TOKENIZERS, *TWO_VIEW],
+        "tokenizers": [*SEQUENCE_TOKENIZERS, *TWO_VIEW],
         "world_models": list(WORLD_MODELS),
     }

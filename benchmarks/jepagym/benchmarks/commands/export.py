@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.datasets.episode_files import episode_stem, write_npz, write_pngs
+from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath, require_empty
-from jepagym.benchmarks.tracks.sequences.track import sequence_track
+from jepagym.benchmarks.tracks.sequences.track import open_track
 from jepagym.core import files
 from jepagym.core.console import progress
 from jepagym.core.errors import require, unknown
@@ -21,7 +22,7 @@ WRITERS = {"npz": write_npz, "png": write_pngs}
 
 
 def export(
-    track: str,
+    track: Any,
     split: str,
     out: AnyPath,
     *,
@@ -29,6 +30,7 @@ def export(
     episodes: int | None = None,
     horizon: int | None = None,
     format: str = "npz",
+    data: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write a split's episodes to an empty folder, with a manifest. Each has the context, then `horizon` frames.
@@ -37,9 +39,9 @@ def export(
     """
     if format not in WRITERS:
         raise unknown("format", format, WRITERS)
-    chosen = sequence_track(track).with_world_settings(settings or {})
+    chosen = open_track(track, settings or {}, optional_path(data), split)
     world, folder = chosen.world, Path(out)
-    if split == "train":
+    if split == "train" and not world.extent("train"):
         episodes, horizon = (
             TRAIN_EPISODES if episodes is None else episodes,
             world.block if horizon is None else horizon,
@@ -51,7 +53,7 @@ def export(
     require_empty(folder)
 
     sizes = dict(world.factors) if isinstance(world, FactorWorld) and not context_only else {}
-    with progress(f"exporting {track}", exam.count) as advance:
+    with progress(f"exporting {chosen.name}", exam.count) as advance:
         for number, episode in enumerate(exam.episodes[:, None]):
             events = world.events(episode, span(1, 0, length))[0].T if isinstance(world, FactorWorld) else []
             factors = dict(zip(sizes, events, strict=False))

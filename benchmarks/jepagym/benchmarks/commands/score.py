@@ -10,7 +10,7 @@ from jepagym.benchmarks.tracks.sequences.outputs import make_scorer, publish
 from jepagym.benchmarks.tracks.sequences.predictions import Predictions
 from jepagym.benchmarks.tracks.sequences.recipe import ScoringConfig
 from jepagym.benchmarks.tracks.sequences.rows import Row
-from jepagym.benchmarks.tracks.sequences.track import sequence_track
+from jepagym.benchmarks.tracks.sequences.track import open_track, without_world
 from jepagym.core.config import changed
 from jepagym.core.errors import unknown
 from jepagym.core.runtime import pick_device
@@ -19,13 +19,14 @@ ENTRY = "predictions"
 
 
 def score(
-    track: str,
+    track: Any,
     predictions: AnyPath,
     out: AnyPath,
     *,
     split: str = "test",
     episodes: int | None = None,
     horizon: int | None = None,
+    data: AnyPath | None = None,
     lpips_weights: AnyPath | None = None,
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
@@ -33,7 +34,8 @@ def score(
     """Score a folder with one prediction for each episode, and write the same files as `run`."""
     if split not in ("val", "test"):
         raise unknown("split", split, ["val", "test"])
-    chosen, rest = sequence_track(track).configured(settings or {})
+    rest = without_world(settings := settings or {})
+    chosen = open_track(track, {key: settings[key] for key in settings.keys() - rest}, optional_path(data), split)
     scoring = changed(ScoringConfig(), {key.removeprefix("scoring."): value for key, value in rest.items()}, "scoring.")
     exam = chosen.exam(split, episodes, horizon)
     opened = Predictions.open(Path(predictions), exam)

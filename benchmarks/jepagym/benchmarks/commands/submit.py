@@ -29,12 +29,15 @@ def submit(
     `declare` takes `authors`, `url` and `description`, and for an outside model the fields of its budget.
     """
     require(runs, "Name the run to submit.")
+    path = Path(out)
+    require(not path.exists(), f"{path} exists already. Delete it, or choose another --out.")
     opened = [open_run(run) for run in runs]
     require(len({run.folder.resolve() for run in opened}) == len(opened), "A run is named twice. Name each once.")
     require_same_conditions(opened)
     entries = [_pick(run, entry) for run in opened]
+    first, *others = map(_identity, opened, entries)
     require(
-        all(_identity(*pair) == _identity(opened[0], entries[0]) for pair in zip(opened, entries, strict=True)),
+        all(other == first for other in others),
         "These runs differ in more than their seeds, so they are not one model. Submit them one by one.",
     )
     merged, evidence = _merged(opened, entries)
@@ -50,8 +53,6 @@ def submit(
         "evidence": evidence,
     }
     standing = check(validated(Submission, data, "The submission"))
-    path = Path(out)
-    require(not path.exists(), f"{path} exists already. Delete it, or choose another --out.")
     files.write(path, standing.submission.model_dump_json(indent=1) + "\n")
     return standing
 

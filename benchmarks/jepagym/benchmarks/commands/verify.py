@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath
-from jepagym.benchmarks.tracks.base import Recomputed, load_track
+from jepagym.benchmarks.tracks.base import Recomputed, builtin_track
 from jepagym.core.errors import InputError, require, unknown
 from jepagym.envs import PROTOCOL
 from jepagym.leaderboards.ranking import Standing
@@ -35,7 +35,7 @@ def verify(
 
 def check(submission: Submission, sources: Sequence[Path] = (), lpips_weights: Path | None = None) -> Standing:
     require(submission.protocol == PROTOCOL, f"protocol is {submission.protocol!r}, not {PROTOCOL!r}. Upgrade jepagym.")
-    found = load_track(submission.track).recompute(submission, sources, lpips_weights)
+    found = builtin_track(submission.track).recompute(submission, sources, lpips_weights)
     stated = {name: metric for name, metric in submission.entry.metrics.items() if metric is not None}
     missing = [name for name in found.metrics if name not in stated]
     for name, metric in stated.items():

@@ -44,6 +44,21 @@ def write_pngs(stem: Path, frames: Frames, factors: Mapping[str, NDArray[Any]]) 
             (draft / "factors.csv").write_text(csv_text([list(factors), *zip(*factors.values(), strict=True)]))
 
 
+def as_uint8(frames: NDArray[Any], source: str, first_step: int = 1) -> Frames:
+    """One episode's frames `[T, H, W, 3]`. Floats are rounded to 8 bits, so that every file format scores the same."""
+    if frames.dtype == np.uint8:
+        return np.ascontiguousarray(frames)
+    remedy = "Give uint8 in 0..255, or floats in [0, 1]."
+    require(frames.dtype.kind == "f", f"{source}: the frames have type {frames.dtype}. {remedy}")
+    low, high = frames.min(), frames.max()
+    if np.isnan(low):
+        step = first_step + int(np.isnan(frames).any(axis=(1, 2, 3)).argmax())
+        raise InputError(f"{source}: step {step} has NaN. {remedy}")
+    require(low >= 0 and high <= 1, f"{source}: the values range from {low:.8g} to {high:.8g}. {remedy}")
+    scaled = np.multiply(frames, 255, dtype=np.float32, order="C")
+    return np.asarray(np.rint(scaled, out=scaled), np.uint8)
+
+
 def list_episodes(folder: Path) -> list["EpisodeFile"]:
     require(folder.is_dir(), f"{folder} is not a folder. Check the path.")
     paths = (path for path in sorted(folder.iterdir()) if not is_litter(path))

@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jepagym.core.errors import printable
 from jepagym.leaderboards.site import COLOURS
-from jepagym.leaderboards.tables import printable
 
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
@@ -45,8 +45,10 @@ def panels(titles: Sequence[str], png: io.BytesIO, height: float = 2.9) -> Itera
         figure.savefig(png, format="png")
 
 
-def line_panels(lines: Mapping[str, Sequence[Line]], x_label: str) -> bytes:
-    """A panel for each title. A name has the same colour in all of them."""
+def line_panels(
+    lines: Mapping[str, Sequence[Line]], x_label: str, ticks: Sequence[str] | None = None, logarithmic: bool = False
+) -> bytes:
+    """A panel for each title. A name has the same colour in all of them. `ticks` names the places 0, 1, 2 and so on."""
     png, handles = io.BytesIO(), {}
     names = list(dict.fromkeys(line.name for panel in lines.values() for line in panel))
     with panels(list(lines), png) as (figure, all_axes):
@@ -60,7 +62,9 @@ def line_panels(lines: Mapping[str, Sequence[Line]], x_label: str) -> bytes:
                 )
                 if line.band:
                     axes.fill_between(line.x, *line.band, color=colour, alpha=0.15, linewidth=0)
-            axes.set_xlabel(x_label)
+            axes.set(xlabel=printable(x_label), xscale="log" if logarithmic else "linear")
+            if ticks:
+                axes.set_xticks(range(len(ticks)), [printable(tick) for tick in ticks])
             axes.grid(alpha=0.25)
         labels = [printable(name) for name in names]
         columns = max(1, int(figure.get_figwidth() * 11) // (8 + max(map(len, labels))))

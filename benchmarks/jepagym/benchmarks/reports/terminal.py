@@ -6,7 +6,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from jepagym.leaderboards.tables import Table, printable
+from jepagym.core.errors import printable
+from jepagym.leaderboards.tables import Table
 
 
 def show(tables: Iterable[Table]) -> None:

@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from jepagym.core.errors import InputError, require
-from jepagym.envs.world import Frames, Ints
+from jepagym.envs.world import Ints
 
 
 @dataclass(frozen=True)
@@ -45,21 +45,6 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
         return np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} returned something that is not an array ({error}). Return an array.") from None
-
-
-def as_uint8(frames: NDArray[Any], source: str, first_step: int = 1) -> Frames:
-    """One episode's frames `[T, H, W, 3]`. Floats are rounded to 8 bits, so that every file format scores the same."""
-    if frames.dtype == np.uint8:
-        return np.ascontiguousarray(frames)
-    remedy = "Give uint8 in 0..255, or floats in [0, 1]."
-    require(frames.dtype.kind == "f", f"{source}: the frames have type {frames.dtype}. {remedy}")
-    low, high = frames.min(), frames.max()
-    if np.isnan(low):
-        step = first_step + int(np.isnan(frames).any(axis=(1, 2, 3)).argmax())
-        raise InputError(f"{source}: step {step} has NaN. {remedy}")
-    require(low >= 0 and high <= 1, f"{source}: the values range from {low:.8g} to {high:.8g}. {remedy}")
-    scaled = np.multiply(frames, 255, dtype=np.float32, order="C")
-    return np.asarray(np.rint(scaled, out=scaled), np.uint8)
 
 
 def digests(rows: NDArray[Any]) -> list[bytes]:

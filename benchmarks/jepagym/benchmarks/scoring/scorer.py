@@ -1,14 +1,16 @@
 """Scoring a stream of predicted frames. Memory holds one chunk of frames, and a few numbers for each step."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from jepagym.benchmarks.datasets.episode_files import as_uint8
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.exam import UNREADABLE, Exam, Scores
-from jepagym.benchmarks.scoring.frames import as_uint8, chunks, digests, distinct
+from jepagym.benchmarks.scoring.frames import chunks, digests, distinct
 from jepagym.benchmarks.scoring.perceptual import Lpips
 from jepagym.core.console import progress
 from jepagym.core.errors import require_whole
@@ -27,11 +29,16 @@ class Scorer:
     def __init__(
         self, exam: Exam, lpips: Lpips | None = None, every_step: bool = False, batch_size: int | None = None
     ) -> None:
-        self.exam, self.batch_size, self.lpips = exam, batch_size, lpips
+        self.exam, self.batch_size, self.lpips, self.every_step = exam, batch_size, lpips, every_step
         self.lpips_steps = np.full(exam.horizon, every_step)
         for window in exam.windows:
             self.lpips_steps[window] = True
         self.known_lpips = _Memo(limit=100_000)
+
+    def up_to(self, horizon: int | None) -> "Scorer":
+        if horizon is None or horizon >= self.exam.horizon:
+            return self
+        return Scorer(replace(self.exam, horizon=horizon), self.lpips, self.every_step, self.batch_size)
 
     def score(self, forecaster: Forecaster, name: str) -> Scores:
         def source(numbers: range, context: Frames) -> Any:
@@ -101,6 +108,7 @@ class _Sheet:
     def _add_page(self, frames: Frames) -> None:
         scorer, start, stop = self.scorer, self.done, self.done + len(frames)
         truth = self.world.clip(self.episode, self.world.context + start, self.world.context + stop)[0]
+        shown, frames, truth = frames, self.world.scored(frames), self.world.scored(truth)
         keys = [ours + true for ours, true in zip(digests(frames), digests(truth), strict=True)]
         self.rows.append(self.known.get_all(keys, lambda new: self._measure(frames[new], truth[new])))
         wanted = np.flatnonzero(scorer.lpips_steps[start:stop])
@@ -109,7 +117,7 @@ class _Sheet:
                 [keys[place] for place in wanted], lambda new: lpips(frames[wanted[new]], truth[wanted[new]])
             )
         if self.number < SAMPLE_EPISODES:
-            self.samples.append(frames[[step - 1 - start for step in scorer.exam.sample_steps if start < step <= stop]])
+            self.samples.append(shown[[step - 1 - start for step in scorer.exam.sample_steps if start < step <= stop]])
         self.done = stop
 
     def _measure(self, frames: Frames, truth: Frames) -> Floats:

@@ -6,10 +6,10 @@ from importlib import import_module
 import torch
 
 from jepagym.benchmarks.reports.terminal import show
-from jepagym.core.runtime import hardware
+from jepagym.core.runtime import hardware, keep_freed_memory
 from jepagym.leaderboards.tables import Cell, Table
 
-PARTS = ("environments", "images", "patching")
+PARTS = ("pipeline", "environments", "images", "patching")
 
 
 def main() -> None:
@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="which parts (default: all)")
     parser.add_argument("--model", default="facebook/dinov2-small", help="the ViT for patching (default: %(default)s)")
     options = parser.parse_args()
+    keep_freed_memory()
     for part in options.only:
         arguments = [options.model] * (part == "patching")
         rows = [

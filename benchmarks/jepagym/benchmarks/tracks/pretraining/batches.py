@@ -12,8 +12,10 @@ from torch import Tensor
 
 from jepagym.benchmarks.datasets.image_sets import ImageSet, Order, stream
 from jepagym.benchmarks.tracks.pretraining.recipe import Recipe
+from jepagym.core import distributed
 from jepagym.core.console import progress
 from jepagym.core.errors import require
+from jepagym.core.layers import as_tensor
 from jepagym.core.runtime import derive_seed
 from jepagym.tokenizers.augment import augment
 
@@ -22,7 +24,7 @@ Encode = Callable[[Tensor], Tensor]
 
 def as_images(batch: Tensor, device: torch.device, side: int | None = None) -> Tensor:
     """From uint8 `[B, H, W, 3]` to float `[B, 3, side, side]` in [0, 1]."""
-    images = batch.to(device).permute(0, 3, 1, 2).contiguous() / 255
+    images = as_tensor(batch, device)
     if side is None or images.shape[2:] == (side, side):
         return images
     return F.interpolate(images, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
@@ -58,13 +60,15 @@ class Feed:
 
     def _orders(self, first_step: int) -> Iterator[Order]:
         size = min(self.batch_size, len(self.images))
+        share = size // distributed.size()
         per_epoch = len(self.images) // size
         first_epoch, skipped = divmod(first_step, per_epoch)
         for epoch in itertools.count(first_epoch):
             generator = np.random.default_rng(derive_seed(self.seed, epoch))
             order, shifts = generator.permutation(len(self.images)), generator.random(len(self.images))
             for start in range(size * skipped * (epoch == first_epoch), size * per_epoch, size):
-                yield order[start : start + size], shifts[start : start + size].tolist()
+                own = slice(start + distributed.rank() * share, start + (distributed.rank() + 1) * share)
+                yield order[own], shifts[own].tolist()
 
 
 @torch.no_grad()

@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from jepagym.benchmarks.tracks.pretraining.recipe import EvaluationConfig
+from jepagym.core.history import History
 from jepagym.core.layers import Standardise
-from jepagym.core.training import History, TrainConfig, endless, fit
+from jepagym.core.training import TrainConfig, endless, fit
 
 STEPS_AN_EPOCH = 64
 MAX_BATCH = 1024

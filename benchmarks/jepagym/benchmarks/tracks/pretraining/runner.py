@@ -10,11 +10,11 @@ from torch import Tensor
 
 from jepagym.benchmarks.outside_models import load_network
 from jepagym.benchmarks.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
-from jepagym.benchmarks.presets import pick_preset, require_named_in_use, resolve_settings
+from jepagym.benchmarks.presets import Settings, pick_preset, require_named_in_use, resolve_settings
 from jepagym.benchmarks.readouts import Readouts, write_readouts
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import REPORT, Run, claim, publishing
-from jepagym.benchmarks.stages import STAGES, Stage, Stages, build_stage
+from jepagym.benchmarks.run_folder import REPORT, Run, publishing
+from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
 from jepagym.benchmarks.tracks.pretraining import evidence, report
 from jepagym.benchmarks.tracks.pretraining.batches import Feed
 from jepagym.benchmarks.tracks.pretraining.data import Data, open_splits, random_images
@@ -23,7 +23,7 @@ from jepagym.benchmarks.tracks.pretraining.plan import Method, choose_methods
 from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, Recipe
 from jepagym.benchmarks.tracks.pretraining.rows import Row
 from jepagym.benchmarks.tracks.pretraining.track import ImageTrack
-from jepagym.core import files
+from jepagym.core import distributed, files
 from jepagym.core.config import as_dict
 from jepagym.core.interfaces import Spec
 from jepagym.core.runtime import pick_device, seeded
@@ -45,7 +45,9 @@ class Experiment:
 
     def probe(self, name: str, kind: Kind, encoder: Encoder, seed: int) -> Row:
         row = self.rows.setdefault(name, Row(name, kind))
-        row.probe(encoder, self.data, self.recipe, seed, self.device)
+        if distributed.is_writer():
+            with distributed.alone():
+                row.probe(encoder, self.data, self.recipe, seed, self.device)
         return row
 
     def train(self, method: Method, stage: Stage, stages: Stages) -> None:
@@ -56,12 +58,17 @@ class Experiment:
         self.probe(method.name, "pipeline", encoder, stage.seed).stages.append(stage)
 
 
-def run(track: ImageTrack, request: Request) -> Run:
+def check(track: ImageTrack, request: Request) -> tuple[list[Settings], list[Method]]:
     request.refuse(track.name, "world_model", "agent", "episodes", "horizon", "batch_size", "lpips_weights")
     layers = [pick_preset(track.name, track.presets, request.preset), request.settings]
-    recipe, device = resolve_settings(Recipe(), layers, ROLES), pick_device(request.device)
-    methods, seeds = choose_methods(request, layers), request.seeds_or(3 if request.study == "comparison" else 1)
+    methods = choose_methods(request, layers)
     require_named_in_use(request.settings, ROLES, [method.plugin.name for method in methods])
+    return layers, methods
+
+
+def run(track: ImageTrack, request: Request) -> Run | None:
+    (layers, methods), seeds = check(track, request), request.seeds_or(3 if request.study == "comparison" else 1)
+    recipe, device = resolve_settings(Recipe(), layers, ROLES), pick_device(request.device)
     names = [os.fspath(given) for given in request.model if is_name_or_path(given)]
     plugins = resolve_all("model", [given for given in request.model if not is_name_or_path(given)], {}, request.args)
     check_arguments_used(request.args, plugins + [method.plugin for method in methods])
@@ -79,9 +86,8 @@ def run(track: ImageTrack, request: Request) -> Run:
     conditions = _conditions(track, request, experiment)
     asked = {"preset": request.preset, "study": request.study, "seeds": seeds, "arguments": dict(request.args)}
     models = {"models": [*networks, *outside], "recipes": {method.name: method.description() for method in shown}}
-    with claim(request.out, conditions.model_dump() | asked | models) as folder:
-        identity = {"protocol": PROTOCOL, "fingerprint": conditions.fingerprint}
-        stages = Stages(folder / STAGES, identity, device, request.reuse_plugins)
+    identity = {"protocol": PROTOCOL, "fingerprint": conditions.fingerprint}
+    with open_stages(request, conditions.model_dump() | asked | models, identity, device) as stages:
         for seed in seeds:
             if seed != spec.seed:
                 spec = replace(spec, seed=seed)
@@ -93,7 +99,7 @@ def run(track: ImageTrack, request: Request) -> Run:
             for method, stage in zip(methods, built, strict=False):
                 experiment.train(method, stage, stages)
         experiment.probe("pixels", "reference", Encoder(_flattened, recipe.evaluation.pixel_side, 0), seeds[0])
-        return _publish(folder, conditions, request, experiment)
+        return _publish(stages.folder, conditions, request, experiment) if distributed.is_writer() else None
 
 
 def _outside(plugins: list[Plugin], spec: Spec) -> dict[str, Encoder]:
@@ -132,7 +138,8 @@ def _conditions(track: ImageTrack, request: Request, experiment: Experiment) -> 
 
 def _publish(folder: Path, conditions: Conditions, request: Request, experiment: Experiment) -> Run:
     rows, data = sorted(experiment.rows.values(), key=lambda row: row.kind == "reference"), experiment.data
-    results = Results(**dict(conditions), preset=request.preset, entries=[row.entry() for row in rows])
+    entries, processes = [row.entry() for row in rows], world_size(stage for row in rows for stage in row.stages)
+    results = Results(**dict(conditions), preset=request.preset, world_size=processes, entries=entries)
     with publishing(folder, results):
         values = {row.name: row.item_values() for row in rows}
         write_readouts(folder, Readouts(evidence.clusters(len(data.test)), [], values))

@@ -19,8 +19,13 @@ class ImageTrack:
     presets: Mapping[str, Settings]
     cifar_classes: int | None = None
 
-    def run(self, request: Request) -> Run:
-        from jepagym.benchmarks.tracks.pretraining.runner import run  # here, so that verify needs no torch
+    def check(self, request: Request) -> None:
+        from jepagym.benchmarks.tracks.pretraining.runner import check  # here, so that verify needs no torch
+
+        check(self, request)
+
+    def run(self, request: Request) -> Run | None:
+        from jepagym.benchmarks.tracks.pretraining.runner import run
 
         return run(self, request)
 

@@ -83,7 +83,7 @@ class Bench:
             [subject.name, self.checksum, subject.shuffled, self.seed, self.stages.data, __version__, inputs]
         )
         paths = [self.stages.root / f"{task}-{key}" / f"{short_key(case.name)}.safetensors" for case in cases]
-        if subject.arguments is not None and not self.stages.reuse_plugins:
+        if subject.arguments is not None and not self.stages.request.reuse_plugins:
             for path in paths:
                 path.unlink(missing_ok=True)
         pending: list[tuple[Case, Path]] = [pair for pair in zip(cases, paths, strict=True) if not pair[1].exists()]

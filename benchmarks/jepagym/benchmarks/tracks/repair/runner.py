@@ -10,10 +10,10 @@ import torch
 
 from jepagym.benchmarks.datasets.segmentation import find_pairs
 from jepagym.benchmarks.plugins import check_arguments_used, is_name_or_path, resolve_all
-from jepagym.benchmarks.presets import pick_preset, resolve_settings
+from jepagym.benchmarks.presets import Settings, pick_preset, resolve_settings
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import Run, claim
-from jepagym.benchmarks.stages import STAGES, Stage, Stages, build_stage
+from jepagym.benchmarks.run_folder import Run
+from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
 from jepagym.benchmarks.tracks.repair import cases, report, subjects
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter
 from jepagym.benchmarks.tracks.repair.bench import Bench, choose_cases
@@ -22,10 +22,11 @@ from jepagym.benchmarks.tracks.repair.outcome import Outcome
 from jepagym.benchmarks.tracks.repair.patching import check_adapter
 from jepagym.benchmarks.tracks.repair.recipe import PRESETS, ROLES, Recipe
 from jepagym.benchmarks.tracks.repair.subjects import Subject
-from jepagym.core import checkpoint
+from jepagym.core import checkpoint, distributed
 from jepagym.core.config import as_dict
 from jepagym.core.errors import require, unknown
 from jepagym.core.interfaces import Spec
+from jepagym.core.layers import as_tensor
 from jepagym.core.runtime import hardware, pick_device
 from jepagym.core.training import endless
 from jepagym.envs import PROTOCOL, DancingSprites
@@ -33,13 +34,17 @@ from jepagym.leaderboards.schema import Conditions, Results
 from jepagym.tokenizers import TOKENIZERS
 
 
-def run(track: str, request: Request) -> Run:
+def check(track: str, request: Request) -> tuple[list[Settings], Recipe]:
     request.refuse(track, "world_model", "agent", "episodes", "horizon", "batch_size", "lpips_weights")
     if request.study not in (None, "patching"):
         raise unknown("study", request.study, ["patching"])
     require(len(request.seeds) <= 1, "The repair track takes one seed, since its intervals are over images. Give one.")
-    layers, device = [pick_preset(track, PRESETS, request.preset), request.settings], pick_device(request.device)
-    recipe, seed = resolve_settings(Recipe(), layers, ROLES), request.seeds_or()[0]
+    layers = [pick_preset(track, PRESETS, request.preset), request.settings]
+    return layers, resolve_settings(Recipe(), layers, ROLES)
+
+
+def run(track: str, request: Request) -> Run | None:
+    (layers, recipe), device, seed = check(track, request), pick_device(request.device), request.seeds_or()[0]
     data_name, sources = _sources(request)
     spec = Spec(track, DancingSprites().frame_shape, device=str(device), seed=seed)
 
@@ -72,19 +77,20 @@ def run(track: str, request: Request) -> Run:
     )
     asked = {"preset": request.preset, "study": request.study, "seeds": [seed], "arguments": dict(request.args)}
     names = {"models": [subject.name for subject in studied], "recipe": as_dict(recipe)}
-    with claim(request.out, conditions.model_dump() | asked | names) as folder:
-        stages = Stages(folder / STAGES, {"protocol": PROTOCOL}, device, request.reuse_plugins)
+    with open_stages(request, conditions.model_dump() | asked | names, {"protocol": PROTOCOL}, device) as stages:
         for stage in to_train:
             _train_on_sprites(stage, stages)
-        outcomes = [
-            _study(each, own, skipped, recipe, seed, stages, request.study == "patching")
-            for subject, (own, skipped) in zip(studied, chosen, strict=True)
-            for each in (subject, subject.control(seed))
-        ]
+        if not distributed.is_writer():
+            return None
+        with distributed.alone():
+            outcomes = [
+                _study(each, own, skipped, recipe, seed, stages, request.study == "patching")
+                for subject, (own, skipped) in zip(studied, chosen, strict=True)
+                for each in (subject, subject.control(seed))
+            ]
         entries = [outcome.entry(seed, hardware(device), data_name) for outcome in outcomes]
-        return report.publish(
-            folder, Results(**dict(conditions), preset=request.preset, entries=entries), outcomes, data_name
-        )
+        results = Results(**dict(conditions), preset=request.preset, world_size=world_size(to_train), entries=entries)
+        return report.publish(stages.folder, results, outcomes, data_name)
 
 
 def _sources(request: Request) -> tuple[str, list[cases.Source]]:
@@ -116,10 +122,9 @@ def _train_on_sprites(stage: Stage, stages: Stages) -> None:
 
     def frames(count: int) -> torch.Tensor:
         episodes = world.episodes("train", torch.randint(2**31, (count,)).numpy())
-        pixels = torch.tensor(world.clip(episodes, 0, 1)[:, 0], device=stages.device)
-        return pixels.permute(0, 3, 1, 2).contiguous() / 255
+        return as_tensor(world.clip(episodes, 0, 1)[:, 0], stages.device)
 
-    stages.train(stage, endless(partial(frames, stage.settings.train.batch_size)), partial(frames, 256))
+    stages.train(stage, endless(partial(frames, stage.batch_size)), partial(frames, 256))
 
 
 def _study(

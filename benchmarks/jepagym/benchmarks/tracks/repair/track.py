@@ -14,8 +14,13 @@ from jepagym.leaderboards.tables import REPAIR_METRICS
 class RepairTrack:
     name = "repair"
 
-    def run(self, request: Request) -> Run:
-        from jepagym.benchmarks.tracks.repair.runner import run  # here, so that verify needs no torch
+    def check(self, request: Request) -> None:
+        from jepagym.benchmarks.tracks.repair.runner import check  # here, so that verify needs no torch
+
+        check(self.name, request)
+
+    def run(self, request: Request) -> Run | None:
+        from jepagym.benchmarks.tracks.repair.runner import run
 
         return run(self.name, request)
 

@@ -10,15 +10,25 @@ from torch import Tensor
 
 from jepagym.benchmarks.plugins import Plugin
 from jepagym.benchmarks.stages import Stage, build_stage
-from jepagym.benchmarks.tracks.sequences.clips import as_tensor, encode
-from jepagym.benchmarks.tracks.sequences.decoding import Decoding, OwnDecoding, PaletteDecoding, ProbeDecoding
+from jepagym.benchmarks.tracks.sequences.clips import encode
+from jepagym.benchmarks.tracks.sequences.decoding import (
+    ColourDecoding,
+    Decoding,
+    FactorDecoding,
+    LearnedDecoding,
+    OwnDecoding,
+    PaletteDecoding,
+    ProbeDecoding,
+)
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
 from jepagym.benchmarks.tracks.sequences.recipe import Recipe
+from jepagym.benchmarks.tracks.sequences.true_factors import TrueFactors
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Form, Spec, Tokens
+from jepagym.core.layers import as_tensor
 from jepagym.core.runtime import seeded
-from jepagym.envs.world import FactorWorld, PaletteWorld, World
-from jepagym.worldmodels.pixel_decoder import PixelDecoder
+from jepagym.envs.world import DrawingWorld, PaletteWorld, World
+from jepagym.worldmodels.pixel_decoder import ColourDecoder, PixelDecoder
 from jepagym.worldmodels.probe import FactorProbe
 
 
@@ -31,7 +41,7 @@ class Assembly:
     tokenizer: Stage
     pipelines: list[Pipeline] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    decodings: dict[str, PaletteDecoding | ProbeDecoding] = field(default_factory=dict)
+    decodings: dict[str, LearnedDecoding] = field(default_factory=dict)
 
 
 @torch.no_grad()
@@ -45,7 +55,7 @@ def assemble(
 ) -> Assembly:
     """`recipes` has a recipe for each pair's name. `first_only` stops at the first world model that applies."""
     recipe = recipes[f"{tokenizer.name}+{world_models[0].name}"]
-    encoder = build_stage(tokenizer, spec, recipe.tokenizer, ("encode", "slots", "dim"))
+    encoder = build_stage(tokenizer.offered(world=world), spec, recipe.tokenizer, ("encode", "slots", "dim"))
     model, device = encoder.model, torch.device(spec.device)
     spec = replace(spec, slots=model.slots, dim=model.dim, vocabulary=getattr(model, "vocabulary", None))
     context = world.clip(world.episodes("train", np.arange(2)), 0, world.context)
@@ -74,26 +84,31 @@ def _decodings(assembly: Assembly, recipe: Recipe, predicts: Form) -> tuple[Deco
     world = assembly.world
     if hasattr(assembly.tokenizer.model, "decode") and predicts != "mean":
         return OwnDecoding(assembly.tokenizer.model), None
-    if isinstance(world, PaletteWorld):
+    if isinstance(world, DrawingWorld) and isinstance(assembly.tokenizer.model, TrueFactors):
+        return FactorDecoding(world, assembly.tokenizer.model), None
+    if isinstance(world, PaletteWorld) or not isinstance(world, DrawingWorld):
         form = "vectors" if predicts == "indices" and not recipe.decoder.embed_indices else predicts
-        return _pixel_decoding(assembly, world, recipe, form), None
-    assert isinstance(world, FactorWorld)
+        return _pixel_decoding(assembly, recipe, form), None
     pooled = _probe_decoding(assembly, world, recipe, "pool")
     if recipe.probe.concat and predicts != "mean":
         return _probe_decoding(assembly, world, recipe, "concat"), pooled
     return pooled, None
 
 
-def _pixel_decoding(assembly: Assembly, world: PaletteWorld, recipe: Recipe, form: Form) -> Decoding:
+def _pixel_decoding(assembly: Assembly, recipe: Recipe, form: Form) -> Decoding:
     if form not in assembly.decodings:
+        world, arguments = assembly.world, (assembly.spec, recipe.decoder, form)
         with seeded(assembly.spec.seed, "decoder", "weights"):
-            decoder = PixelDecoder(assembly.spec, recipe.decoder, form, len(world.palette))
-        stage = _downstream(assembly, "decoder", form, decoder)
-        assembly.decodings[form] = PaletteDecoding(world, stage, form)
+            if isinstance(world, PaletteWorld):
+                stage = _downstream(assembly, "decoder", form, PixelDecoder(*arguments, len(world.palette)))
+                assembly.decodings[form] = PaletteDecoding(world, stage, form)
+            else:
+                stage = _downstream(assembly, "decoder", form, ColourDecoder(*arguments))
+                assembly.decodings[form] = ColourDecoding(world, stage, form)
     return assembly.decodings[form]
 
 
-def _probe_decoding(assembly: Assembly, world: FactorWorld, recipe: Recipe, kind: str) -> Decoding:
+def _probe_decoding(assembly: Assembly, world: DrawingWorld, recipe: Recipe, kind: str) -> Decoding:
     if kind not in assembly.decodings:
         with seeded(assembly.spec.seed, "probe", "weights"):
             probe = FactorProbe(recipe.probe, world.factors, assembly.spec.slots, assembly.spec.dim, kind == "pool")

@@ -9,14 +9,10 @@ from torch import Tensor
 
 from jepagym.benchmarks.scoring.frames import digests, distinct
 from jepagym.core.interfaces import Tokenizer, Tokens
+from jepagym.core.layers import as_tensor
 from jepagym.envs.world import Frames, Ints, Split, World
 
 ENCODE_BATCH = 128
-
-
-def as_tensor(frames: Frames, device: torch.device) -> Tensor:
-    """From uint8 `[..., H, W, 3]` to float `[..., 3, H, W]` in [0, 1]."""
-    return torch.tensor(frames, device=device).movedim(-1, -3).contiguous() / 255
 
 
 @torch.no_grad()

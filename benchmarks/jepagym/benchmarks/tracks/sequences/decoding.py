@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from jepagym.benchmarks.stages import Stage
-from jepagym.benchmarks.tracks.sequences.clips import TokenCache, as_tensor
+from jepagym.benchmarks.tracks.sequences.clips import TokenCache
+from jepagym.benchmarks.tracks.sequences.true_factors import TrueFactors
 from jepagym.core.interfaces import Form, Tokens
-from jepagym.envs.world import FactorWorld, Frames, PaletteWorld
+from jepagym.core.layers import as_tensor
+from jepagym.envs.world import DrawingWorld, Frames, PaletteWorld, World
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class PaletteDecoding:
 
     def batch(self, cache: TokenCache, size: int) -> tuple[Tensor, Tensor, Tensor]:
         places = cache.clips.random_places(size)
-        frames = cache.clips.frames(places)
+        frames = self.world.scored(cache.clips.frames(places))
         scenes = self.world.backdrop(cache.clips.frames(places - places % cache.clips.length))
         classes = torch.from_numpy(self.world.classify(frames)).to(cache.device)
         return cache.at(places).as_form(self.form), as_tensor(scenes, cache.device), classes
@@ -35,10 +37,28 @@ class PaletteDecoding:
 
 
 @dataclass(frozen=True)
+class ColourDecoding:
+    """Regress each pixel's colour."""
+
+    world: World
+    stage: Stage
+    form: Form
+    uses_labels: ClassVar[bool] = False
+
+    def batch(self, cache: TokenCache, size: int) -> tuple[Tensor, Tensor]:
+        places = cache.clips.random_places(size)
+        frames = self.world.scored(cache.clips.frames(places))
+        return cache.at(places).as_form(self.form), as_tensor(frames, cache.device)
+
+    def frames(self, tokens: Tokens, context: Frames) -> Frames:
+        return self.stage.model.paint(tokens.as_form(self.form)).numpy(force=True)
+
+
+@dataclass(frozen=True)
 class ProbeDecoding:
     """Read the factors with a linear probe, and have the world draw them."""
 
-    world: FactorWorld
+    world: DrawingWorld
     stage: Stage
     uses_labels: ClassVar[bool] = True
 
@@ -49,6 +69,19 @@ class ProbeDecoding:
 
     def frames(self, tokens: Tokens, context: Frames) -> Frames:
         return self.world.draw(context[None], self.stage.model.classify(tokens.vectors).numpy(force=True)[None])[0]
+
+
+@dataclass(frozen=True)
+class FactorDecoding:
+    """Have the world draw tokens that are its own factors."""
+
+    world: DrawingWorld
+    tokenizer: TrueFactors
+    stage: ClassVar[None] = None
+    uses_labels: ClassVar[bool] = True
+
+    def frames(self, tokens: Tokens, context: Frames) -> Frames:
+        return self.world.draw(context[None], self.tokenizer.classify(tokens.vectors).numpy(force=True)[None])[0]
 
 
 @dataclass(frozen=True)
@@ -64,4 +97,5 @@ class OwnDecoding:
         return np.asarray((255 * frames).round().byte().cpu())
 
 
-Decoding = PaletteDecoding | ProbeDecoding | OwnDecoding
+LearnedDecoding = PaletteDecoding | ColourDecoding | ProbeDecoding
+Decoding = LearnedDecoding | FactorDecoding | OwnDecoding

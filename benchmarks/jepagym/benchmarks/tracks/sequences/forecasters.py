@@ -10,8 +10,8 @@ import numpy as np
 from jepagym.benchmarks.scoring.frames import as_array
 from jepagym.core.errors import InputError, require
 from jepagym.core.interfaces import Agent
-from jepagym.envs.game import Game
-from jepagym.envs.world import FactorWorld, Frames, Rule
+from jepagym.envs.game import Game, game_for
+from jepagym.envs.world import DrawingWorld, Frames, Rule, World
 
 CHUNK_STEPS = 100
 
@@ -31,7 +31,7 @@ class AgentForecaster:
     """Plays a blind episode: the context frame by frame, then black. It gets no reward, which reveals the truth."""
 
     agent: Agent
-    world: FactorWorld
+    world: World
     name: str
     batch_size: int = 32
 
@@ -40,10 +40,14 @@ class AgentForecaster:
             getattr(self.agent, "action", "factors") in ("factors", "frame"),
             f"The attribute `action` of {self.name} must be 'factors' or 'frame'.",
         )
+        require(
+            isinstance(self.world, DrawingWorld) or getattr(self.agent, "action", "factors") == "frame",
+            f"This world can't draw the factors that {self.name} names. Give it `draw`, or the agent action='frame'.",
+        )
 
     @cached_property
     def _game(self) -> Game:
-        return Game(self.world, self.world.horizon, mode="blind", action=getattr(self.agent, "action", "factors"))
+        return game_for(self.world, mode="blind", action=getattr(self.agent, "action", "factors"))
 
     def predict(self, context: Frames, horizon: int) -> Iterator[Any]:
         self.agent.reset(len(context))
@@ -51,7 +55,9 @@ class AgentForecaster:
             self.agent.act(context[:, time].copy())
         for first in range(0, horizon, CHUNK_STEPS):
             guesses = np.stack([self._guess(context, step) for step in range(first, horizon)[:CHUNK_STEPS]], axis=1)
-            yield guesses if self._game.action == "frame" else self.world.draw(context, guesses.astype(np.int64))
+            if self._game.action == "factors" and isinstance(self.world, DrawingWorld):
+                guesses = self.world.draw(context, guesses.astype(np.int64))
+            yield guesses
 
     def _guess(self, context: Frames, step: int) -> Any:
         observations = context[:, -1].copy() if step == 0 else np.zeros_like(context[:, -1])

@@ -11,10 +11,11 @@ from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable, check_size
 from jepagym.benchmarks.scoring.scorer import Scorer
+from jepagym.benchmarks.stages import world_size
 from jepagym.benchmarks.tracks.sequences import report, tables
 from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
 from jepagym.benchmarks.tracks.sequences.recipe import ScoringConfig
-from jepagym.benchmarks.tracks.sequences.rows import Row
+from jepagym.benchmarks.tracks.sequences.rows import PipelineRow, Row
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core import files
 from jepagym.core.console import note
@@ -47,7 +48,10 @@ def publish(
         for name, rule in exam.world.rules().items()
     ]
     entries = [row.entry(exam, unavailable) for row in rows]
-    results = Results(**dict(track.conditions(exam)), preset=preset, entries=entries)
+    processes = world_size(
+        stage for row in rows if isinstance(row, PipelineRow) for seed in row.stages for stage in seed
+    )
+    results = Results(**dict(track.conditions(exam)), preset=preset, world_size=processes, entries=entries)
     with publishing(folder, results):
         write_readouts(folder, Readouts(exam.clusters, exam.steps, {row.name: _item_values(row) for row in rows}))
         files.write(folder / CURVES, csv_text(_curve_rows(rows)))

@@ -8,12 +8,13 @@ from jepagym.benchmarks.plugins import Plugin, check_arguments_used, is_name_or_
 from jepagym.benchmarks.presets import pick_preset, require_named_in_use, resolve_settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.scoring.exam import Exam
+from jepagym.benchmarks.tracks import SEQUENCE_TOKENIZERS
 from jepagym.benchmarks.tracks.sequences.recipe import ROLES, Recipe
 from jepagym.benchmarks.tracks.sequences.saved import SavedRun
-from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, TrackSource, without_world
 from jepagym.core.config import as_dict
 from jepagym.core.errors import require, unknown
-from jepagym.tokenizers import TOKENIZERS
+from jepagym.envs.world import FactorWorld
 from jepagym.worldmodels import ALIASES, WORLD_MODELS
 
 DEFAULT_TOKENIZERS = ("discrete_jepa", "ijepa")
@@ -46,7 +47,10 @@ class Plan:
         """All that decides the figures, for `config.json`."""
         return {
             **self.track.conditions(self.exam).model_dump(),
+            "frame_shape": self.track.world.frame_shape,
+            "context": self.track.world.context,
             "preset": self.request.preset,
+            "settings": dict(self.request.settings),
             "seeds": self.request.seeds_or(),
             "tokenizers": [plugin.name for plugin in self.tokenizers],
             "world_models": [plugin.name for plugin in self.world_models],
@@ -58,14 +62,17 @@ class Plan:
         }
 
 
-def make_plan(track: SequenceTrack, request: Request) -> Plan:
-    track, settings = track.configured(request.settings)
+def make_plan(source: TrackSource, request: Request) -> Plan:
+    request.refuse(source.name, "study")
+    track, settings = source.open(request.settings, request.data, request.split), without_world(request.settings)
     exam = track.exam(request.split, request.episodes, request.horizon, smoke=request.preset == "smoke")
     layers = [pick_preset(track.name, track.presets, request.preset), settings]
     recipe = resolve_settings(Recipe(), layers, ROLES)
 
     folders, outside = _sort_models(request, track)
-    named = resolve_all("tokenizer", request.tokenizer, TOKENIZERS, request.args)
+    named = resolve_all("tokenizer", request.tokenizer, SEQUENCE_TOKENIZERS, request.args)
+    if "true_factors" not in request.tokenizer and not isinstance(track.world, FactorWorld):
+        named = [plugin for plugin in named if plugin.name != "true_factors"]  # `all` means all that apply
     wanted = [ALIASES.get(name, name) if isinstance(name, str) else name for name in request.world_model]
     named += resolve_all("world_model", wanted, WORLD_MODELS, request.args)
     models, agents = (
@@ -82,7 +89,7 @@ def make_plan(track: SequenceTrack, request: Request) -> Plan:
     world_models = [plugin for plugin in to_train if plugin.role == "world_model"]
     best_suited = not world_models
     if to_train or not (request.model or request.agent):
-        tokenizers = tokenizers or resolve_all("tokenizer", DEFAULT_TOKENIZERS, TOKENIZERS, {})
+        tokenizers = tokenizers or resolve_all("tokenizer", DEFAULT_TOKENIZERS, SEQUENCE_TOKENIZERS, {})
         world_models = world_models or resolve_all("world_model", DEFAULT_WORLD_MODELS, WORLD_MODELS, {})
 
     require_named_in_use(settings, ROLES, [plugin.name for plugin in tokenizers + world_models])

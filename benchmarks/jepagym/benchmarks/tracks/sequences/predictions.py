@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jepagym.benchmarks.datasets.episode_files import EpisodeFile, episode_stem, find_episodes
+from jepagym.benchmarks.datasets.episode_files import EpisodeFile, as_uint8, episode_stem, find_episodes
 from jepagym.benchmarks.scoring.exam import Exam, Scores
-from jepagym.benchmarks.scoring.frames import as_uint8
 from jepagym.benchmarks.scoring.scorer import PAGE, Scorer
 from jepagym.core.errors import require
 from jepagym.envs.world import Frames

@@ -1,6 +1,8 @@
 """The recipes of the sequence tracks. docs/models.md gives the reason for each departure from the papers."""
 
-from jepagym.benchmarks.presets import section
+import math
+
+from jepagym.benchmarks.presets import Settings, section
 
 _LIFS_LOSS = section("lifs_jepa.weights", prediction=25, variance=25, covariance=1) | {"lifs_jepa.projector": 128}
 
@@ -62,20 +64,35 @@ _SPRITES_QUICK = (
     | {f"{name}.{key}": value for name in ("r2r_concat", "r2r_avgpool") for key, value in _SPRITES_R2R.items()}
 )
 
+# One layer keeps each token to its own patch, so its code follows that patch alone.
+_LOCAL_TOKENIZER = (
+    _ANCHORED_TOKENIZER
+    | section("data", episodes=4000, statistics_sample=2048)
+    | section("tokenizer.encoder", depth=1, locality=8.0, position_std=0.3, whiten=True)
+    | section("tokenizer.semantic", dim=16)
+    | section("tokenizer.quantizer", codes=384, refit_rounds=20)
+    | section("tokenizer.train", steps=600)
+)
+
 _HARD_QUICK = (
     _SMALL
-    | _ANCHORED_TOKENIZER
-    | section("data", episodes=8000, statistics_sample=2048)
-    | section("tokenizer.encoder", locality=8.0, position_std=0.3, whiten=True)
-    | section("tokenizer.quantizer", codes=256, refit_rounds=20)
-    | section("tokenizer.train", steps=1500)
+    | _LOCAL_TOKENIZER
+    | section("data", episodes=8000)
     | section("world_model", layout="two_path", width=64, depth=3, loss_slots=5, steady_weight=0.13)
-    | section("world_model", vary_corruption=True, requantize=0.28, swap=0.02, replace=0.01)
-    | section("world_model.train", steps=5000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.05)
-    | {"r2r_concat.input_noise": 0.3, "r2r_avgpool.input_noise": 0.3}
+    | section("world_model", vary_corruption=True, requantize=0.28, swap=0.02, replace=0.01, input_noise=0.3)
+    | section("world_model.train", steps=3000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.05)
     | section("decoder", patch=8, width=64, depth=2, heads=4)
-    | section("decoder.train", steps=3000, lr=5e-3)
+    | section("decoder.train", steps=2000, lr=5e-3)
 )
+
+_CLUTTER_QUICK = (
+    _BALLS_QUICK
+    | section("data", episodes=4000, statistics_sample=2048)
+    | section("tokenizer.train", steps=2000)
+    | {"scoring.ceiling_steps": 100}
+)
+
+_PERIODS_QUICK = _BALLS_QUICK
 
 _SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
     f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe")
@@ -101,3 +118,25 @@ _SPRITES_PAPER = (
 BALLS = {"smoke": _BALLS_QUICK | _SMOKE, "quick": _BALLS_QUICK, "paper": _BALLS_PAPER}
 SPRITES = {"smoke": _SPRITES_QUICK | _SMOKE, "quick": _SPRITES_QUICK, "paper": _SPRITES_PAPER}
 HARD = {"smoke": _HARD_QUICK | _SMOKE, "quick": _HARD_QUICK, "paper": _BALLS_PAPER | {"data.episodes": 4000}}
+CLUTTER = {"smoke": _CLUTTER_QUICK | _SMOKE, "quick": _CLUTTER_QUICK, "paper": HARD["paper"]}
+PERIODS = {"smoke": _PERIODS_QUICK | _SMOKE, "quick": _PERIODS_QUICK, "paper": _BALLS_PAPER}
+
+
+def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
+    """For a user's world or recordings. The patches grow with the frames, so that the number of tokens doesn't."""
+    height, width, _ = frame_shape
+    patch, fine = math.ceil(max(height, width) / 4), math.ceil(max(height, width) / 8)
+    quick = (
+        _SMALL
+        | _LOCAL_TOKENIZER
+        | section("data", statistics_sample=min(2048, 2**24 // (height * width)))
+        | section("tokenizer.encoder", patch=patch, pad=True)
+        | section("tokenizer.semantic", slots=math.ceil(height / patch) * math.ceil(width / patch))
+        | section("world_model", width=96, replace=0.02, input_noise=0.2, blend=0.2)
+        | section("world_model.train", steps=2000, betas=(0.9, 0.98), weight_decay=0.1)
+        | section("decoder", patch=fine, width=64, depth=2, heads=4)
+        | section("decoder.train", steps=1500, lr=5e-3)
+        | {"scoring.ceiling_steps": 100}
+    )
+    paper = HARD["paper"] | section("tokenizer.encoder", patch=fine, pad=True) | {"decoder.patch": fine}
+    return {"smoke": quick | _SMOKE, "quick": quick, "paper": paper}

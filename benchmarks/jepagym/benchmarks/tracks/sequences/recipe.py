@@ -4,15 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from jepagym.benchmarks.tracks import SEQUENCE_TOKENIZERS
 from jepagym.core.config import config
-from jepagym.tokenizers import TOKENIZERS
 from jepagym.tokenizers.settings import TokenizerConfig
 from jepagym.worldmodels import WORLD_MODELS
 from jepagym.worldmodels.pixel_decoder import DecoderConfig
 from jepagym.worldmodels.probe import ProbeConfig
 from jepagym.worldmodels.settings import WorldModelConfig
 
-ROLES = dict.fromkeys(TOKENIZERS, "tokenizer") | dict.fromkeys(WORLD_MODELS, "world_model")
+ROLES = dict.fromkeys(SEQUENCE_TOKENIZERS, "tokenizer") | dict.fromkeys(WORLD_MODELS, "world_model")
 
 
 @config
@@ -24,6 +24,7 @@ class DataConfig:
 @config
 class ScoringConfig:
     lpips: Literal["windows", "every_step", "off"] = "windows"
+    ceiling_steps: Annotated[int, Field(ge=1)] | None = None  # by default the horizon, which is slow if no frame recurs
 
 
 @config

@@ -7,12 +7,15 @@ import numpy as np
 from jepagym.benchmarks.reports import pictures
 from jepagym.benchmarks.reports.page import render_report
 from jepagym.benchmarks.reports.plots import Line, line_panels
+from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.tracks.sequences import tables
+from jepagym.benchmarks.tracks.sequences.neighbours import neighbours
 from jepagym.benchmarks.tracks.sequences.rows import Row
 from jepagym.envs.world import Frames
-from jepagym.leaderboards.schema import Results
+from jepagym.leaderboards.schema import Entry, Results
 from jepagym.leaderboards.site import smoothed
+from jepagym.leaderboards.strengths import strengths
 from jepagym.leaderboards.tables import label
 
 
@@ -23,6 +26,7 @@ def render(results: Results, exam: Exam, rows: list[Row], folder: Path) -> str:
     times = np.tile(np.array(exam.sample_steps) + exam.world.context - 1, (len(episodes), 1))
     films: dict[str, Frames] = {"truth": exam.world.frames(episodes, times), **predictions}
     contexts = exam.world.clip(episodes, 0, exam.world.context)
+    by_track, others = _by_track(results, neighbours(folder, results))
     return render_report(
         folder,
         results,
@@ -30,11 +34,28 @@ def render(results: Results, exam: Exam, rows: list[Row], folder: Path) -> str:
         tables.details(results),
         {"By horizon": _curves(exam, rows)},
         "sequences.html",
+        strengths=strengths(by_track),
+        others=others,
         contexts=[pictures.strip(context) for context in contexts],
         strips=[{name: pictures.halves(film[row]) for name, film in films.items()} for row in range(len(episodes))],
         steps=np.array_split(exam.sample_steps, min(2, exam.horizon)),
         animations={name: pictures.animation(film[0], exam.sample_steps) for name, film in films.items()},
     )
+
+
+def _by_track(results: Results, runs: list[Run]) -> tuple[dict[str, list[tuple[str, Entry]]], list[str]]:
+    """This run's entries, then those of the same models on other tracks, and where each of those was found."""
+    names = {entry.name for entry in results.entries if entry.kind != "reference"}
+    by_track, sources = {results.track: results}, []
+    for run in runs:
+        other = run.results
+        if other.track not in by_track and names & {entry.name for entry in other.entries}:
+            by_track[other.track] = other
+            sources.append(f"{other.track} in {run.folder.name}, {other.episodes} episodes to step {other.horizon}")
+    return {
+        track: [(entry.name, entry) for entry in own.entries if entry.name in names or entry.kind == "reference"]
+        for track, own in by_track.items()
+    }, sources
 
 
 def _curves(exam: Exam, rows: list[Row]) -> bytes:

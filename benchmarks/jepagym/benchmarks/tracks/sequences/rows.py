@@ -1,27 +1,20 @@
 """A row of the table: one model's scores for each seed, and the entry that they make."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from jepagym.benchmarks.scoring.bootstrap import Floats, figures
 from jepagym.benchmarks.scoring.exam import Exam, Scores
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.stages import Stage, budget
-from jepagym.benchmarks.tracks.sequences.clips import Clips
+from jepagym.benchmarks.tracks.sequences import diagnostics
+from jepagym.benchmarks.tracks.sequences.diagnostics import Ceilings
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline, Streaming
 from jepagym.core.runtime import seeded, versions
-from jepagym.envs.world import Frames
 from jepagym.leaderboards.schema import Entry, Kind, Metric
-from jepagym.tokenizers.health import measure_health
-from jepagym.worldmodels.rollout import LoopingRollout
-
-HEALTH_CLIPS, HEALTH_FRAMES = 256, 512
 
 
 @dataclass
@@ -53,33 +46,29 @@ class Row:
 
 @dataclass
 class PipelineRow(Row):
-    """Adds what only our own pipelines can show. None of it is ranked."""
-
     kind: Kind = "pipeline"
     stages: list[list[Stage]] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     ceilings: list[Scores] = field(default_factory=list)
+    ceiling_exam: Exam | None = None
     pooled: list[Scores] = field(default_factory=list)
     limits: list[Floats] = field(default_factory=list)
     health: list[dict[str, Any]] = field(default_factory=list)
 
-    def score(self, pipeline: Pipeline, scorer: Scorer, ceilings: dict[Any, Scores]) -> None:
-        """`ceilings` holds those computed so far, which pipelines with one tokenizer and decoder share."""
+    def score(self, pipeline: Pipeline, scorer: Scorer, ceilings: Ceilings) -> None:
         spec, label = pipeline.spec, f"{self.name}, seed {pipeline.spec.seed}"
         with seeded(spec.seed, "scoring"):
             self.add(spec.seed, scorer.score(Streaming(pipeline), label))
-            key = (pipeline.tokenizer, pipeline.decoding.stage, pipeline.world_model.model.predicts)
-            if key not in ceilings:
-                ceilings[key] = _ceiling(pipeline, scorer, f"the ceiling of {label}")
-            self.ceilings.append(ceilings[key])
+            self.ceilings.append(ceilings.of(pipeline, label))
             if pipeline.pooled is not None:
                 pooled = Streaming(replace(pipeline, decoding=pipeline.pooled))
                 self.pooled.append(Scorer(scorer.exam).score(pooled, f"{label}, pool probe"))
-            if pipeline.can_loop and (limits := _limits(pipeline, scorer, self.scores[-1])) is not None:
+            if pipeline.can_loop and (limits := diagnostics.limits(pipeline, scorer, self.scores[-1])) is not None:
                 self.limits.append(limits)
-            self.health.append(_health(pipeline, scorer.exam))
+            self.health.append(diagnostics.health(pipeline, scorer.exam.world))
         self.stages.append(pipeline.stages)
+        self.ceiling_exam = ceilings.scorer.exam
         discrete = spec.vocabulary and pipeline.world_model.model.predicts == "indices"
         slots = 1 if pipeline.world_model.model.predicts == "mean" else spec.slots
         labels = pipeline.decoding.uses_labels or getattr(pipeline.tokenizer.model, "uses_labels", False)
@@ -90,14 +79,15 @@ class PipelineRow(Row):
         }
 
     def details(self, exam: Exam) -> dict[str, Any]:
-        diagnostics: dict[str, Any] = {"ceiling": _dumped(exam.metrics(self.ceilings)), "token_health": self.health}
+        ceiling = (self.ceiling_exam or exam).metrics(self.ceilings)
+        found: dict[str, Any] = {"ceiling": _dumped(ceiling), "token_health": self.health}
         if self.pooled:
-            diagnostics["pool"] = _dumped(exam.metrics(self.pooled))
+            found["pool"] = _dumped(exam.metrics(self.pooled))
         if self.limits:
             shares = figures(np.stack(self.limits), exam.clusters)
-            diagnostics["limit"] = _dumped(dict(zip(("right_for_ever", "undecided"), shares, strict=True)))
+            found["limit"] = _dumped(dict(zip(("right_for_ever", "undecided"), shares, strict=True)))
         if "gate_entropy" in (last := (self.stages[0][0].record["log"] or [{}])[-1]):
-            diagnostics["operator"] = last
+            found["operator"] = last
         notes = list(self.notes)
         for seed, scores, health in zip(self.seeds, self.scores, self.health, strict=True):
             if health["collapsed"]:
@@ -106,60 +96,15 @@ class PipelineRow(Row):
             if scores.diverged:
                 count, first = len(scores.diverged), min(scores.diverged.values())
                 notes.append(f"Seed {seed}: {count} rollouts diverged, the first at step {first}, and count as wrong.")
-        return budget(self.stages) | self.facts | {"diagnostics": diagnostics, "notes": notes}
+        return budget(self.stages) | self.facts | {"diagnostics": found, "notes": notes}
 
 
 def by_pattern(exam: Exam, seeds: list[Scores]) -> dict[str, Any]:
     patterns = np.array(exam.world.patterns(exam.episodes))
-    accuracies = [
-        Scores({name: values for name, values in seed.summaries.items() if name.endswith("_accuracy")}, {})
-        for seed in seeds
-    ]
+    names = [name for name in seeds[0].summaries if name.endswith("_accuracy")] or ["mse"]
+    accuracies = [Scores({name: seed.summaries[name] for name in names}, {}) for seed in seeds]
     return {str(name): _dumped(exam.metrics(accuracies, patterns == name)) for name in np.unique(patterns)}
 
 
 def _dumped(metrics: dict[str, Any]) -> dict[str, Any]:
     return {name: metric.model_dump() for name, metric in metrics.items()}
-
-
-def _ceiling(pipeline: Pipeline, scorer: Scorer, label: str) -> Scores:
-    exam, world = scorer.exam, scorer.exam.world
-    end = world.context + exam.horizon
-
-    def source(numbers: range, context: Frames) -> Iterator[Frames]:
-        for start in range(world.context, end, 1000):
-            truth = world.clip(exam.episodes[numbers], start, min(start + 1000, end))
-            yield pipeline.reconstruct(truth[0], context[0])[None]
-
-    return scorer.score_source(source, label, batch=1)
-
-
-@torch.no_grad()
-def _limits(pipeline: Pipeline, scorer: Scorer, scores: Scores) -> Floats | None:
-    """For each episode, whether it is right for ever, and whether that is undecided: `[episodes, 2]`.
-
-    Once the rollout loops, it and the truth repeat together after the least common multiple of their periods.
-    """
-    exam, block, batch = scorer.exam, pipeline.spec.block, scorer.batch_for(pipeline)
-    periods = exam.world.periods(exam.episodes)
-    if periods is None or "survival" not in scores.summaries:
-        return None
-    starts, lengths = [], []
-    for first in range(0, exam.count, batch):
-        context = pipeline.encode(exam.world.clip(exam.episodes[first : first + batch], 0, exam.world.context))
-        rollout = LoopingRollout(pipeline.world_model.model, context, pipeline.lookup)
-        for _ in islice(rollout, exam.horizon // block):
-            if rollout.lengths.all():
-                break
-        starts.append(block * rollout.starts.numpy())
-        lengths.append(block * rollout.lengths.numpy())
-    start, length = np.concatenate(starts), np.concatenate(lengths)
-    covered = (length > 0) & (start + np.lcm(length, periods) <= exam.horizon)
-    survived = scores.summaries["survival"][:, 0] == exam.horizon
-    return np.stack([survived & covered, survived & ~covered], axis=1).astype(np.float64)
-
-
-def _health(pipeline: Pipeline, exam: Exam) -> dict[str, Any]:
-    clips = Clips(exam.world, "val", HEALTH_CLIPS)
-    frames = clips.frames(clips.distinct[0][:HEALTH_FRAMES])
-    return asdict(measure_health(pipeline.encode(frames).map(lambda tensor: tensor.nan_to_num(0, 0, 0).cpu())))

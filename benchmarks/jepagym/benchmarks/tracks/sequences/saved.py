@@ -9,23 +9,26 @@ from typing import Any, Literal
 import torch
 
 from jepagym.benchmarks.plugins import Plugin, arguments_for, resolve
+from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath, read_config
 from jepagym.benchmarks.stages import STAGES
+from jepagym.benchmarks.tracks import SEQUENCE_TOKENIZERS, TRACKS
+from jepagym.benchmarks.tracks.base import builtin_track
 from jepagym.benchmarks.tracks.sequences.assembly import assemble
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
 from jepagym.benchmarks.tracks.sequences.recipe import Recipe
-from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, sequence_track
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, open_track
 from jepagym.core import files
 from jepagym.core.config import changed, flatten
 from jepagym.core.errors import InputError, require
 from jepagym.core.interfaces import Spec
 from jepagym.core.runtime import pick_device
+from jepagym.envs.world import World
 from jepagym.leaderboards.strict_json import Strict, read_json, validated
-from jepagym.tokenizers import TOKENIZERS
 from jepagym.worldmodels import WORLD_MODELS
 
 MANIFEST = "pipelines.json"
-BUILTINS = {"tokenizer": TOKENIZERS, "world_model": WORLD_MODELS}
+BUILTINS = {"tokenizer": SEQUENCE_TOKENIZERS, "world_model": WORLD_MODELS}
 
 
 class SavedPipeline(Strict):
@@ -69,15 +72,22 @@ class SavedRun:
 
     @property
     def plugin_names(self) -> set[str]:
-        return {getattr(each, role) for each in self.listed for role in BUILTINS} - {*TOKENIZERS, *WORLD_MODELS}
+        return {getattr(each, role) for each in self.listed for role in BUILTINS} - {
+            *SEQUENCE_TOKENIZERS,
+            *WORLD_MODELS,
+        }
 
     def pipelines(self, device: torch.device, target: SequenceTrack | None = None) -> list[Pipeline]:
         """`target` is the track on which they will be scored."""
-        world = sequence_track(self.config["track"]).with_world_settings(self.config["changes"]).world
+        world = self._world(target)
+        shape, context = (
+            tuple(self.config.get("frame_shape", world.frame_shape)),
+            self.config.get("context", world.context),
+        )
         if target is not None:
             require(
-                (world.frame_shape, world.context) == (target.world.frame_shape, target.world.context),
-                f"{self.folder} was trained on contexts of {world.context} frames of {world.frame_shape}, and "
+                (shape, context) == (target.world.frame_shape, target.world.context),
+                f"{self.folder} was trained on contexts of {context} frames of {shape}, and "
                 f"{target.name} has {target.world.context} of {target.world.frame_shape}. Use a track that matches.",
             )
         pipelines = []
@@ -100,6 +110,17 @@ class SavedRun:
         if self.config["changes"] != target.changes:
             yield "Other world settings give other splits, so it may have trained on patterns of this test."
 
+    def _world(self, target: SequenceTrack | None) -> World:
+        name = self.config["track"]
+        if name in TRACKS and isinstance(builtin_track(name), SequenceTrack):
+            return open_track(name, self.config["changes"]).world
+        if target is None or target.name != name:
+            raise InputError(
+                f"{self.folder} was trained on {name}, which is never opened unasked. "
+                "Name it again: with --track (and --data), or track= (and data=) in Python."
+            )
+        return target.world
+
     def _plugin(self, role: str, name: str) -> Plugin:
         if name in BUILTINS[role]:
             return resolve(role, name, BUILTINS[role], {})
@@ -120,15 +141,19 @@ def load_run(
     seed: int | None = None,
     plugins: Sequence[Any] = (),
     args: Mapping[str, Any] | None = None,
+    track: Any = None,
+    data: AnyPath | None = None,
     device: str = "auto",
 ) -> Pipeline:
     """One pipeline of a trained run, as a Forecaster whose `predict` returns one array.
 
     `entry` and `seed` may be left out where the run has only one. `plugins` names again any `module:factory` (or live
-    object) that the run was trained with; they get the run's `--arg` values, updated by `args`.
+    object) that the run was trained with; they get the run's `--arg` values, updated by `args`. Likewise `track`
+    and `data` name again a world or recordings of your own.
     """
     run = SavedRun.open(Path(folder), [resolve("tokenizer", each, {}, args or {}) for each in plugins])
     chosen = [each for each in run.listed if entry in (None, each.name) and seed in (None, each.seed)]
     choices = ", ".join(f"{each.name} (seed {each.seed})" for each in run.listed)
     require(len(chosen) == 1, f"{len(chosen)} pipelines of {run.folder} match. Give an entry and seed from: {choices}.")
-    return replace(run, listed=chosen).pipelines(pick_device(device))[0]
+    target = None if track is None else open_track(track, run.config["changes"], optional_path(data))
+    return replace(run, listed=chosen).pipelines(pick_device(device), target)[0]

@@ -1,6 +1,7 @@
 """The tables of a sequence run, for the terminal and the report."""
 
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 from jepagym.leaderboards.schema import Entry, Figure, Metric, Results
@@ -54,18 +55,33 @@ def _diagnostic(entry: Entry, metrics: Any) -> Entry:
 
 def _budgets(results: Results) -> Table:
     ranked, rows = headline_columns(results.entries, results.horizon)[0].metric, []
+    has_twins = any(_agreement(entry) for entry in results.entries)
     for entry in (entry for entry in results.entries if entry.kind == "pipeline"):
         ceiling = Column(ranked).cell(_diagnostic(entry, entry.diagnostics["ceiling"]))
         limit: Any = entry.diagnostics.get("limit", {})
         limits = [figure_cell(Figure(**limit.get(name, {}))) for name in ("right_for_ever", "undecided")]
         counts = [count_cell(len(entry.seeds)), *budget_cells(entry), count_cell(len(entry.departures))]
-        rows.append([Cell(entry.name), ceiling, *limits, *counts])
+        rows.append([Cell(entry.name), ceiling, *limits, *[figure_cell(_agreement(entry))] * has_twins, *counts])
     return Table(
         "Diagnostics (not ranked) and budget for each seed",
-        ["model", "ceiling", "right for ever", "undecided", "seeds", *BUDGET_COLUMNS, "departures"],
+        [
+            "model",
+            "ceiling",
+            "right for ever",
+            "undecided",
+            *["agreement"] * has_twins,
+            "seeds",
+            *BUDGET_COLUMNS,
+            "departures",
+        ],
         rows,
         [f"The ceiling is the {label(ranked)} of the true future, encoded and decoded."],
     )
+
+
+def _agreement(entry: Entry) -> Figure | None:
+    seeds: Any = entry.diagnostics.get("token_health", [])
+    return Figure(mean=fmean(seed["agreement"] for seed in seeds)) if seeds and "agreement" in seeds[0] else None
 
 
 def _by_horizon(results: Results) -> Iterator[Table]:

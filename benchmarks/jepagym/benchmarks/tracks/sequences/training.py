@@ -8,13 +8,14 @@ import torch
 
 from jepagym.benchmarks.stages import Stage, Stages
 from jepagym.benchmarks.tracks.sequences.assembly import Assembly
-from jepagym.benchmarks.tracks.sequences.clips import Clips, TokenCache, as_tensor
+from jepagym.benchmarks.tracks.sequences.clips import Clips, TokenCache
+from jepagym.core.layers import as_tensor
 from jepagym.core.training import endless
 
 
 def train(assembly: Assembly, clips: Clips, stages: Stages, statistics_sample: int) -> None:
     def train_on(stage: Stage, draw: Callable[[int], Any]) -> None:
-        stages.train(stage, endless(partial(draw, stage.settings.train.batch_size)), partial(draw, statistics_sample))
+        stages.train(stage, endless(partial(draw, stage.batch_size)), partial(draw, statistics_sample))
 
     if not assembly.pipelines:
         return

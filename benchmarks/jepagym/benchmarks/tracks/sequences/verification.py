@@ -7,7 +7,7 @@ import numpy as np
 
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam, Readouts, Scores
 from jepagym.benchmarks.tracks.base import Recomputed
-from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, open_track
 from jepagym.core.errors import InputError, require
 from jepagym.envs.world import PaletteWorld
 from jepagym.leaderboards.submission import Submission
@@ -18,7 +18,7 @@ def recompute(
 ) -> Recomputed:
     if submission.evidence is None or submission.episodes is None or submission.horizon is None:
         raise InputError("evidence, episodes and horizon must all be given on a sequence track. Submit the run again.")
-    track = track.with_world_settings(submission.changes)
+    track = open_track(track.name, submission.changes)
     exam = track.exam(submission.split, submission.episodes, submission.horizon)
     wanted = [exam.count, exam.horizon, exam.event_columns]
     require(

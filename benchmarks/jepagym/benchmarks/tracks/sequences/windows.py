@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from jepagym.benchmarks.presets import Settings
-from jepagym.benchmarks.tracks.sequences.track import sequence_track
+from jepagym.benchmarks.tracks.sequences.track import open_track
 from jepagym.core.errors import require, require_whole
 from jepagym.envs.splits import check_split
 from jepagym.envs.world import MAX_HORIZON, FactorWorld, span
@@ -23,7 +23,7 @@ class WindowDataset(Dataset[Any]):
 
     def __init__(
         self,
-        track: str,
+        track: Any,
         split: str = "train",
         *,
         episodes: int = 100_000,
@@ -31,7 +31,7 @@ class WindowDataset(Dataset[Any]):
         labels: bool = False,
         settings: Settings | None = None,
     ) -> None:
-        self.world = sequence_track(track).with_world_settings(settings or {}).world
+        self.world = open_track(track, settings or {}).world
         self.split, self.episodes, self.labels = check_split(split), episodes, labels
         self.length = self.world.context + self.world.block if length is None else length
         require_whole("episodes", episodes, 1, 2**31)

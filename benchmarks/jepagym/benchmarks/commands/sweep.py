@@ -1,0 +1,82 @@
+"""`jepagym sweep`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import AnyPath, locked, open_run, require_empty
+from jepagym.benchmarks.sweeps import summary
+from jepagym.benchmarks.sweeps.executors import Executor
+from jepagym.benchmarks.sweeps.jobs import Grid, Job, make_jobs
+from jepagym.benchmarks.sweeps.summary import Point
+from jepagym.benchmarks.tracks.base import load_track
+from jepagym.core import files
+from jepagym.core.console import note
+from jepagym.leaderboards.strict_json import read_json
+from jepagym.leaderboards.tables import Table, csv_text
+
+FORMAT_VERSION = 1
+MANIFEST = "sweep.json"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    points: list[Point]
+    table: Table
+
+    @property
+    def failed(self) -> list[Point]:
+        return [point for point in self.points if point.run is None]
+
+
+def sweep(
+    track: Any,
+    grid: Grid,
+    out: AnyPath,
+    *,
+    split: str = "val",
+    executor: str = "local",
+    jobs: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Sweep:
+    """`run` with `options` at each point of `grid`, which maps `--set` keys (or `arg.NAME`) to lists of values.
+
+    A job that fails is reported in `failed`, and the others go on. Finished jobs in `out` are not run again.
+    """
+    folder, runner, chosen = Path(out), Executor(executor, jobs, slurm or {}), load_track(track)
+    planned = list(make_jobs(track, Request.of(split=split, **options), grid, folder.resolve()))
+    for job in planned:
+        chosen.check(job.request)
+    if (folder / MANIFEST).exists():
+        read_json(folder / MANIFEST, "format_version", FORMAT_VERSION)
+    else:
+        require_empty(folder)
+
+    with locked(folder):
+        listed = [{"job": job.key, "values": job.values} for job in planned]
+        manifest = {"format_version": FORMAT_VERSION, "track": chosen.name, "split": split, "jobs": listed}
+        files.write(folder / MANIFEST, json.dumps(manifest, indent=1, default=repr))
+        due = [job for job in planned if not job.can_be_kept]
+        note(f"Running {len(due)} of {len(planned)} jobs. Their output goes to {folder / 'logs'}")
+        runner.run(due, folder / "logs")
+
+        points = [_outcome(job) for job in planned]
+        smoke = " (smoke: not a result)" * (options.get("preset") == "smoke")
+        table = summary.table(grid, points, f"{chosen.name} on {split}{smoke}")
+        files.write(folder / "sweep.md", table.markdown())
+        files.write(folder / "sweep.csv", csv_text(summary.csv_rows(grid, points)))
+        (folder / "sweep.png").unlink(missing_ok=True)
+        if any(point.run for point in points):
+            files.write(folder / "sweep.png", summary.plot(grid, points))
+    return Sweep(folder, points, table)
+
+
+def _outcome(job: Job) -> Point:
+    if job.is_finished:
+        return Point(job.values, open_run(job.folder))
+    return Point(job.values, None, job.failure.read_text(encoding="utf-8"))

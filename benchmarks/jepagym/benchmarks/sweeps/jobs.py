@@ -1,0 +1,90 @@
+"""A job is one point of the grid. Its folder is named by all that decides its figures, so a sweep can resume."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from jepagym.benchmarks.commands.run import carry_out
+from jepagym.benchmarks.plugins import is_name_or_path
+from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.run_folder import RESULTS, is_litter, short_key
+from jepagym.benchmarks.stages import STAGES
+from jepagym.core import __version__, files
+from jepagym.core.errors import InputError, require
+
+Grid = Mapping[str, Sequence[Any]]
+
+MAX_JOBS = 1000
+ARGUMENT = "arg."  # a grid key that starts with this varies an --arg
+
+
+@dataclass(frozen=True)
+class Job:
+    track: Any
+    request: Request
+    values: Mapping[str, Any]
+    root: Path
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / "jobs" / self.key
+
+    @property
+    def failure(self) -> Path:
+        """Says why the job has no results. It is written before the job starts, so a killed one leaves it too."""
+        return self.root / "failures" / f"{self.key}.txt"
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.folder / RESULTS).exists() and not self.failure.exists()
+
+    @property
+    def can_be_kept(self) -> bool:
+        """We can't see whether a user's code has changed."""
+        request = self.request
+        given = [self.track, *request.tokenizer, *request.world_model, *request.model, *request.agent]
+        return self.is_finished and (request.reuse_plugins or all(map(is_name_or_path, given)))
+
+    def __call__(self) -> None:
+        try:
+            carry_out(self.track, replace(self.request, out=self.folder, shared_stages=self.root / STAGES))
+        except Exception as error:
+            files.write(
+                self.failure, str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            )
+            raise
+        self.failure.unlink(missing_ok=True)
+
+
+def make_jobs(track: Any, request: Request, grid: Grid, root: Path) -> Iterator[Job]:
+    require(grid, "Give --grid key=a,b,c.")
+    for key, choices in grid.items():
+        require(isinstance(choices, list | tuple) and choices, f"--grid {key} has no list of values. Give {key}=a,b,c.")
+        require(len(set(map(repr, choices))) == len(choices), f"--grid {key} repeats a value. Give each once.")
+        fixed = key in request.settings or (key.startswith(ARGUMENT) and key.removeprefix(ARGUMENT) in request.args)
+        require(not fixed, f"{key} is both fixed and in the grid. Drop one.")
+    count = math.prod(map(len, grid.values()))
+    require(count <= MAX_JOBS, f"The grid has {count:,} points, and the limit is {MAX_JOBS:,}. Split it.")
+
+    stamps = [_stamp(Path(path)) for path in [request.data, *request.model] if path and is_name_or_path(path)]
+    for point in itertools.product(*grid.values()):
+        values = dict(zip(grid, point, strict=True))
+        args = {key.removeprefix(ARGUMENT): value for key, value in values.items() if key.startswith(ARGUMENT)}
+        settings = {key: value for key, value in values.items() if not key.startswith(ARGUMENT)}
+        own = replace(
+            request,
+            args=dict(sorted({**request.args, **args}.items())),
+            settings=dict(sorted({**request.settings, **settings}.items())),
+        )
+        identity = replace(own, reuse_plugins=False, tensorboard=False, device="auto", batch_size=None)
+        yield Job(track, own, values, root, short_key([repr(track), repr(identity), stamps, __version__]))
+
+
+def _stamp(path: Path) -> str:
+    """Changes when a file there does."""
+    found = sorted(each for each in [path, *path.rglob("*")] if each.is_file() and not is_litter(each))
+    return short_key([(str(each), each.stat().st_size, each.stat().st_mtime_ns) for each in found])

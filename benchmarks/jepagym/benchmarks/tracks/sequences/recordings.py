@@ -1,0 +1,123 @@
+"""A user's recordings as a world."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from jepagym.benchmarks.datasets.episode_files import EpisodeFile, as_uint8, list_episodes
+from jepagym.core.console import progress
+from jepagym.core.errors import require, require_whole
+from jepagym.envs.checks import MAX_CONTEXT
+from jepagym.envs.splits import draws
+from jepagym.envs.world import MAX_HORIZON, MAX_SIDE, SPLITS, Frames, Ints, Split, World
+
+DEFAULT_CONTEXT = 6
+MAX_EPISODE_BYTES = 2**32
+_FIRST, _END = range(2)  # an episode's columns: where it starts and ends on the reel
+
+
+@dataclass(frozen=True)
+class Reel:
+    """All the episodes, one after another."""
+
+    frames: Frames
+    digest: str
+
+
+class Recordings(World):
+    """The folders `train`, `val` and `test` in `root`. Their headers are checked now, and their frames on first use.
+
+    A training episode is a recording from a random frame on. The others are scored from their first frame.
+    """
+
+    def __init__(self, root: Path, scored: Split, context: int = DEFAULT_CONTEXT) -> None:
+        require_whole("context", context, 1, MAX_CONTEXT)
+        self._context, self._scored = context, scored
+        self._files = {split: _files(root, split) for split in SPLITS}
+        self._shapes = {file: file.shape() for files in self._files.values() for file in files}
+        for split, files in self._files.items():
+            for file in files:
+                self._check(file, 2 * context if split == "train" else context + 1)
+        ends = np.cumsum([shape[0] for shape in self._shapes.values()])
+        bounds = dict(zip(self._shapes, zip([0, *ends], ends, strict=False), strict=True))
+        self._bounds = {split: np.array([bounds[file] for file in files]) for split, files in self._files.items()}
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        _, height, width, _ = next(iter(self._shapes.values()))
+        return height, width, 3
+
+    @property
+    def context(self) -> int:
+        return self._context
+
+    @property
+    def horizon(self) -> int:
+        return min(int(np.diff(self._bounds[self._scored]).min()) - self.context, MAX_HORIZON)
+
+    def extent(self, split: Split) -> tuple[int, int]:
+        return len(self._files[split]), self.block if split == "train" else self.horizon
+
+    def episodes(self, split: Split, numbers: Ints) -> Ints:
+        episodes = self._bounds[split][numbers % len(self._bounds[split])]
+        if split == "train":
+            starts = episodes[:, _END] - episodes[:, _FIRST] - self.context - self.block + 1
+            episodes[:, _FIRST] += draws("recordings", numbers, 1)[:, 0] % starts
+        return episodes
+
+    def frames(self, episodes: Ints, times: Ints) -> Frames:
+        """Past its end a recording holds its last frame. `extent` keeps that from ever being scored."""
+        return np.asarray(self._reel.frames[np.minimum(episodes[:, _FIRST, None] + times, episodes[:, _END, None] - 1)])
+
+    def fingerprint(self, episodes: Ints) -> str:
+        return xxhash.xxh3_64_hexdigest(f"{self._reel.digest} {self.context} {episodes.tolist()}".encode())
+
+    def _check(self, file: EpisodeFile, least: int) -> None:
+        shape, (first, first_shape) = self._shapes[file], next(iter(self._shapes.items()))
+        require(
+            len(shape) == 4 and shape[3] == 3,
+            f"{file.path} has the shape {shape}. Save [frames, height, width, 3], with three equal channels for grey.",
+        )
+        require(
+            shape[1:] == first_shape[1:],
+            f"The recordings are of mixed sizes: {file.path} is {shape[2]}x{shape[1]}, and {first.path} is "
+            f"{first_shape[2]}x{first_shape[1]}. Resize them to one size.",
+        )
+        require(
+            shape[0] >= least,
+            f"{file.path} is too short: it has {shape[0]} frames, and a context of {self.context} needs {least}. "
+            "Remove it, or lower --set world.context.",
+        )
+        for side in shape[1:3]:
+            require_whole(f"Each side of the frames in {file.path}", side, 4, MAX_SIDE)
+        require(np.prod(shape) <= MAX_EPISODE_BYTES, f"{file.path} is over 4 GB as 8-bit frames. Cut it into parts.")
+
+    @cached_property
+    def _reel(self) -> Reel:
+        """Decoded once into a temporary file, so that the recordings need not fit in memory."""
+        shape, folder = (int(self._bounds["test"][-1, _END]), *self.frame_shape), tempfile.gettempdir()
+        require(
+            np.prod(shape) < shutil.disk_usage(folder).free,
+            f"The recordings decode to {np.prod(shape) / 1e9:.1f} GB, more than {folder} has free. Set TMPDIR.",
+        )
+        digest = xxhash.xxh3_64(repr(list(self._shapes.values())).encode())
+        with tempfile.TemporaryFile() as reel, progress("reading the recordings", len(self._shapes)) as advance:
+            for file in self._shapes:
+                frames = as_uint8(file.read(), str(file.path))
+                digest.update(frames.data)
+                reel.write(frames.data)
+                advance(1)
+            reel.flush()
+            return Reel(np.memmap(reel, np.uint8, "r", shape=shape), digest.hexdigest())
+
+
+def _files(root: Path, split: Split) -> list[EpisodeFile]:
+    require((root / split).is_dir(), f"{root} has no folder {split}. Give it train, val and test.")
+    files = list_episodes(root / split)
+    require(files, f"{root / split} is empty. Add each episode as .npz, .npy or a folder of numbered PNG files.")
+    return files

@@ -1,0 +1,129 @@
+"""Several processes under `torchrun`. In one process, each function here leaves things as they are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from jepagym.core.errors import require
+
+PATIENCE = timedelta(days=1)  # the others wait while the writer scores
+
+_alone = ContextVar("alone", default=False)
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Join the processes that `torchrun` started, unless the caller has done so."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+    yield
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For training that one process does without the others."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+def size() -> int:
+    return dist.get_world_size() if dist.is_initialized() and not _alone.get() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if size() > 1 else 0
+
+
+def is_writer() -> bool:
+    """The one process that writes files, and scores."""
+    return rank() == 0
+
+
+def share(batch_size: int) -> int:
+    """This process's part of a batch. The whole stays as the preset has it, so a step means the same on any cluster."""
+    require(
+        batch_size % size() == 0,
+        f"A batch of {batch_size} can't be shared evenly by {size()} processes. Set that stage's train.batch_size.",
+    )
+    return batch_size // size()
+
+
+def agreed(value: Any = None) -> Any:
+    """Wait for the writer, and take its value."""
+    values = [value]
+    if size() > 1:
+        dist.broadcast_object_list(values)
+    return values[0]
+
+
+def averaged(tensor: Tensor) -> Tensor:
+    """The mean over processes, with its gradient."""
+    return _Sum.apply(tensor) / size() if size() > 1 else tensor
+
+
+def gathered(rows: Tensor) -> Tensor:
+    """Every process's rows, in the order of their ranks, without gradient."""
+    if size() == 1:
+        return rows.detach()
+    parts = [rows.new_empty(rows.shape) for _ in range(size())]
+    dist.all_gather(parts, rows.detach().contiguous())
+    return torch.cat(parts)
+
+
+@contextmanager
+def shared_batch_norm(model: nn.Module) -> Iterator[None]:
+    """Normalise by the whole batch's statistics. torch's SyncBatchNorm would do it on GPUs only."""
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm) and size() > 1]
+    for layer in layers:
+        vars(layer)["forward"] = partial(_batch_norm, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]
+
+
+def _batch_norm(layer: Any, inputs: Tensor) -> Tensor:
+    if not layer.training:
+        return type(layer).forward(layer, inputs)
+    values = inputs.float().movedim(1, -1)
+    others = tuple(range(values.ndim - 1))
+    mean = averaged(values.mean(dim=others))
+    variance = averaged((values - mean).square().mean(dim=others))
+    if layer.track_running_stats:
+        count = size() * values.numel() // len(mean)
+        layer.num_batches_tracked += 1
+        momentum = layer.momentum or 1 / int(layer.num_batches_tracked)
+        layer.running_mean.lerp_(mean.detach(), momentum)
+        layer.running_var.lerp_(variance.detach() * count / (count - 1), momentum)
+    values = (values - mean) * (variance + layer.eps).rsqrt()
+    return (values * layer.weight + layer.bias if layer.affine else values).movedim(-1, 1).to(inputs.dtype)
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        total = tensor.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return _Sum.apply(gradients[0])

@@ -1,0 +1,83 @@
+"""What a training run leaves on disk as it goes: a checkpoint to resume from, and its log."""
+
+import csv
+import io
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jepagym.core import checkpoint, files
+from jepagym.core.errors import InputError
+
+CHECKPOINT = "checkpoint.safetensors"
+LOG = "log.csv"
+CHECKPOINT_SECONDS = 5.0
+
+
+@dataclass
+class History:
+    step: int = 0
+    seconds: float = 0.0
+    rows: list[dict[str, float]] = field(default_factory=list)
+
+
+def resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> History:
+    saved = checkpoint.load(path)
+    weights: dict[str, Tensor] = {}
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in saved.tensors.items():
+        owner, name = key.split("/", 1)
+        if owner == "model":
+            weights[name] = tensor
+        else:
+            index, name = name.split("/")
+            state.setdefault(int(index), {})[name] = tensor
+    checkpoint.restore(model, weights, path)
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    return History(**saved.record)
+
+
+class Recorder:
+    def __init__(self, folder: Path, history: History, tensorboard: bool) -> None:
+        self.folder, self.history = folder, history
+        self.due = history.seconds + CHECKPOINT_SECONDS
+        # Steps after the checkpoint are taken again, so TensorBoard must forget what it was told of them.
+        self.board = summary_writer()(folder / "tensorboard", purge_step=history.step + 1) if tensorboard else None
+
+    def log(self) -> None:
+        rows, text = self.history.rows, io.StringIO()
+        writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+        files.write(self.folder / LOG, text.getvalue())
+        if self.board is not None:
+            for name in rows[-1].keys() - {"step"}:
+                self.board.add_scalar(name, rows[-1][name], self.history.step)
+            self.board.flush()
+
+    def save_if_due(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        if self.history.seconds < self.due:
+            return
+        started = time.perf_counter()
+        tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+        for index, state in optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+        checkpoint.save(self.folder / CHECKPOINT, tensors, vars(self.history))
+        interval = max(CHECKPOINT_SECONDS, 30 * (time.perf_counter() - started))  # big models save less
+        self.due = self.history.seconds + interval
+
+    def close(self) -> None:
+        if self.board is not None:
+            self.board.close()
+
+
+def summary_writer() -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise InputError("--tensorboard needs TensorBoard. Install it: pip install 'jepagym[tensorboard]'.") from None
+    return SummaryWriter

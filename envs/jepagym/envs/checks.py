@@ -1,0 +1,152 @@
+"""`check_world`: what the benchmark assumes of a world, tried on a sample of its episodes."""
+
+import re
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from jepagym.core.errors import InputError, require, require_whole
+from jepagym.envs.world import (
+    MAX_HORIZON,
+    MAX_SIDE,
+    SPLITS,
+    DrawingWorld,
+    FactorWorld,
+    Frames,
+    Ints,
+    PaletteWorld,
+    World,
+    span,
+)
+
+EPISODES = 128  # of each split
+MAX_CONTEXT = 256
+MAX_FACTOR = 32_767  # readouts are stored in 16 bits
+
+
+def check_world(world: World | Callable[[], World]) -> None:
+    """Raise `InputError`, naming the fault, unless the world is deterministic, well shaped and split, and readable.
+
+    Given a class or function in place of a world, it also checks that two calls make the same world.
+    """
+    first, second = (world, world) if isinstance(world, World) or not callable(world) else (world(), world())
+    require(isinstance(first, World), f"{type(first).__name__} is not a world. Subclass jepagym.envs.World.")
+    try:
+        _check_sizes(first)
+        for split in SPLITS:
+            episodes = first.episodes(split, np.arange(4))
+            _check_array("episodes", episodes, (4, *np.shape(episodes)[-1:]), "integers")
+            again = np.concatenate([second.episodes(split, np.array([number])) for number in (3, 2, 1, 0)])
+            _require_same(episodes, again[::-1], "episodes", "its split and number")
+            _check_frames(first, second, episodes)
+        _check_splits(first)
+        _check_readout(first, first.episodes("val", np.arange(16)))
+    except InputError as error:
+        raise InputError(f"{type(first).__name__}: {error}") from None
+    except Exception as error:  # the user's code may fail in any way
+        raise InputError(f"{type(first).__name__} fails with {type(error).__name__}: {error}. Fix it.") from error
+
+
+def _check_sizes(world: World) -> None:
+    shape = world.frame_shape
+    require(isinstance(shape, tuple) and shape[2:] == (3,), f"frame_shape is {shape}. Make it (height, width, 3).")
+    for side in shape[:2]:
+        require_whole("A frame's side", side, 4, MAX_SIDE)
+    require_whole("context", world.context, 1, MAX_CONTEXT)
+    require_whole("block", world.block, 1, world.context)
+    require_whole("horizon", world.horizon, 1, MAX_HORIZON)
+
+
+def _check_frames(world: World, twin: World, episodes: Ints) -> None:
+    times = _sample_times(world, len(episodes))
+    singly = np.empty((*times.shape, *world.frame_shape), np.uint8)
+    for row, column in reversed(list(np.ndindex(times.shape))):  # backwards, which shows up a world that keeps state
+        frame = twin.frames(episodes[row, None], times[row, column, None, None])
+        require(
+            np.shape(frame)[2:] == world.frame_shape or np.shape(frame)[:2] != (1, 1),
+            f"the frame size changes: it is {np.shape(frame)[2:]} at time {times[row, column]}, and frame_shape is "
+            f"{world.frame_shape}. Draw every frame at one size.",
+        )
+        _check_array("frames", frame, (1, 1, *world.frame_shape), "uint8")
+        singly[row, column] = frame[0, 0]
+    together = world.frames(episodes, times)
+    _check_array("frames", together, singly.shape, "uint8")
+    _require_same(together, singly, "frames", "the episode and the time")
+    require(
+        together.flags.writeable and not np.shares_memory(together, world.frames(episodes, times)),
+        "frames returns a view of an array that it keeps. Return a copy.",
+    )
+
+
+def _check_splits(world: World) -> None:
+    def clips(episodes: Ints) -> set[int]:
+        return {hash(world.clip(episode, 0, world.context + world.block).tobytes()) for episode in episodes[:, None]}
+
+    seen = {split: clips(world.episodes(split, np.arange(EPISODES))) for split in SPLITS}
+    for one, other in combinations(SPLITS, 2):
+        require(
+            seen[one].isdisjoint(seen[other]),
+            f"the splits are not disjoint: {one} and {other} have an episode with the same frames. "
+            "Give each split starting states of its own.",
+        )
+
+
+def _check_readout(world: World, episodes: Ints) -> None:
+    times = _sample_times(world, len(episodes))
+    frames, context = world.frames(episodes, times), world.clip(episodes, 0, world.context)
+    for name, rule in world.rules().items():
+        _check_array(f"the rule {name}", rule(context, world.context + np.arange(2)), frames[:, :2].shape, "uint8")
+    if isinstance(world, PaletteWorld):
+        clean = world.scored(frames)
+        require(np.array_equal(world.palette[world.classify(clean)], clean), "classify disagrees with palette. Fix it.")
+    if isinstance(world, FactorWorld):
+        _check_factors(world, episodes, times, frames, context)
+
+
+def _check_factors(world: FactorWorld, episodes: Ints, times: Ints, frames: Frames, context: Frames) -> None:
+    events, count = world.events(episodes, times), len(world.factors)
+    require(count, "factors is empty. Name at least one, or subclass World.")
+    _check_array("events", events, (*times.shape, max(np.shape(events)[-1], count)), "integers")
+    for column, (name, size) in enumerate(world.factors.items()):
+        usable = re.fullmatch(r"\w+", name) and name not in ("event", "pixel")
+        require(usable, f"a factor is named {name!r}. Use letters, digits and _, and neither event nor pixel.")
+        require_whole(f"The size of the factor {name}", size, 1, MAX_FACTOR)
+        values = events[..., column]
+        require(0 <= values.min() <= values.max() < size, f"events has {name} outside 0 to {size - 1}. Fix factors.")
+    shown = {"frames": frames}
+    if isinstance(world, DrawingWorld):
+        shown["draw"] = world.draw(context, events[..., :count])
+        _check_array("draw", shown["draw"], frames.shape, "uint8")
+    for source, pixels in shown.items():
+        readout = world.read(episodes, pixels)
+        _check_array("read", readout, events.shape, "integers")
+        for row, column, _ in np.argwhere(readout != events)[:1]:
+            raise InputError(
+                f"the readout disagrees with the truth: on the output of {source} at time {times[row, column]}, read "
+                f"gives {readout[row, column].tolist()} and events {events[row, column].tolist()}. Make them agree."
+            )
+    _check_array("read, on black frames,", world.read(episodes, np.zeros_like(frames)), events.shape, "integers")
+
+
+def _sample_times(world: World, count: int) -> Ints:
+    """The first frames, then times all the way to the last. Each episode has them in another order."""
+    last = world.context + world.horizon - 1
+    times = np.union1d(span(1, 0, min(world.context + world.block, 16)), np.linspace(0, last, 16, dtype=np.int64))
+    return np.stack([np.roll(times, shift) for shift in range(count)])
+
+
+def _check_array(source: str, value: Any, shape: tuple[int, ...], kind: str) -> None:
+    remedy = f"Return a NumPy array of {kind}, of shape {shape}."
+    require(isinstance(value, np.ndarray), f"{source} returns a {type(value).__name__}. {remedy}")
+    fits = value.shape == shape and (value.dtype == np.uint8 if kind == "uint8" else value.dtype.kind in "iu")
+    require(fits, f"{source} returns {value.dtype} of shape {value.shape}. {remedy}")
+
+
+def _require_same(first: Any, second: Any, source: str, arguments: str) -> None:
+    require(
+        np.array_equal(first, second),
+        f"it is not deterministic: {source} gives another answer when asked again. "
+        f"Make each depend on {arguments} alone.",
+    )

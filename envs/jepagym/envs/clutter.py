@@ -1,0 +1,69 @@
+"""Blinking-Ball on noise. Do a model's tokens ignore what can't be predicted?"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jepagym.core.errors import require_whole
+from jepagym.envs.blinking_ball import BlinkingBall
+from jepagym.envs.splits import draws
+from jepagym.envs.world import Frames, Ints, Split
+
+CELL = 8
+
+
+@dataclass(frozen=True)
+class BlinkingBallClutter(BlinkingBall):
+    """The usual rule, on cells of 8 px that each take a random colour in every frame, with channels up to `brightness`.
+
+    An episode has one more integer, before the centres: the seed of its clutter.
+    """
+
+    brightness: int = 127
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_whole("brightness", self.brightness, 0, 255)
+
+    def episodes(self, split: Split, numbers: Ints) -> Ints:
+        seeds = draws(f"clutter/{split}", numbers, 1)[:, 0] >> 2  # leaves room to add a time
+        return np.insert(super().episodes(split, numbers), self._seed_column, seeds, axis=1)
+
+    def frames(self, episodes: Ints, times: Ints) -> Frames:
+        cells = -(-self.size // CELL)
+        numbers = episodes[:, self._seed_column, None] + times
+        colours = (draws("cells", numbers.ravel(), 3 * cells**2) % (self.brightness + 1)).astype(np.uint8)
+        rows = colours.reshape(*times.shape, cells, cells, 3).repeat(CELL, axis=3)[..., : self.size, :]
+        clutter = rows.repeat(CELL, axis=2)[:, :, : self.size]
+        return super().frames(episodes, times) | (clutter & ~self._discs)
+
+    def scored(self, frames: Frames) -> Frames:
+        return frames & self._discs
+
+    def twins(self, episodes: Ints) -> Ints:
+        twins = episodes.copy()
+        twins[:, self._seed_column] = draws("twin", episodes[:, self._seed_column], 1)[:, 0] >> 2
+        return twins
+
+    def backdrop(self, frames: Frames) -> Frames:
+        return np.broadcast_to(self._discs, frames.shape).copy()
+
+    def _locate(self, frames: Frames) -> Ints:
+        return self._place("train", np.arange(len(frames)))
+
+    @property
+    def _seed_column(self) -> int:
+        return 1 + self.balls + self._longest_word
+
+    @cached_property
+    def _discs(self) -> Frames:
+        """The clean frame with every ball white, which is also the mask of the balls."""
+        return self.canvas.white_balls(self._place("train", np.arange(1)))[0]
+
+
+@dataclass(frozen=True)
+class BlinkingBallClutterHard(BlinkingBallClutter):
+    """Clutter bright enough to be mistaken for the balls' colours."""
+
+    brightness: int = 175

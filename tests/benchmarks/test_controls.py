@@ -1,0 +1,71 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from jepagym.benchmarks import leaderboard, load_run, run
+from jepagym.envs import BlinkingBall
+from jepagym.envs.world import span
+from jepagym.worldmodels.rollout import rollout
+from tests.benchmarks.test_sequence_runs import SEQUENCE_TRACKS, SMALL
+
+
+@pytest.mark.parametrize("track", SEQUENCE_TRACKS)
+def test_every_control_runs_on_every_track_and_true_factors_lose_nothing(track, here):
+    options = {"preset": "smoke", "episodes": 3, "horizon": 8, "settings": {"data.episodes": 8}}
+    results = run(track, tokenizer=["vqvae", "random", "true_factors"], world_model="gru", **options).results
+    vqvae, random, factors = results.entries[:3]
+    ceiling = factors.diagnostics["ceiling"]
+    assert (ceiling["event_accuracy"]["mean"], ceiling["mse"]["mean"], factors.uses_labels) == (1, 0, True)
+    assert vqvae.bits_per_frame == random.bits_per_frame and vqvae.training_steps == random.training_steps + 10
+    assert results.entry("oracle").metrics["mse"].mean == 0
+    agreement = [entry.diagnostics["token_health"][0].get("agreement") for entry in (random, factors)]
+    assert agreement[0] < agreement[1] == 1 if "clutter" in track else agreement == [None, None]
+
+
+def test_random_is_the_encoder_that_discrete_jepa_starts_from(here):
+    done = run("blinking_ball", **SMALL, tokenizer=["discrete_jepa", "random"], settings={"tokenizer.train.steps": 0})
+    start, random = (load_run(done, f"{name}+i2i") for name in ("discrete_jepa", "random"))
+    frames = BlinkingBall().clip(BlinkingBall().episodes("val", np.arange(4)), 0, 6)
+    assert torch.equal(start.encode(frames).indices, random.encode(frames).indices)
+
+
+@torch.no_grad()
+def test_right_for_ever_agrees_with_a_plain_rollout_to_step_10000(here):
+    settings = {"world_model.train.steps": 220, "world_model.width": 32, "world_model.train.lr": 1e-2}
+    done = run("blinking_ball", preset="smoke", tokenizer="true_factors", episodes=40, horizon=300, settings=settings)
+    world, pipeline = BlinkingBall(), load_run(done)
+    episodes = world.episodes("test", np.arange(40))
+    blocks = rollout(pipeline.world_model.model, pipeline.encode(world.clip(episodes, 0, 6)), pipeline.lookup)
+    plain = torch.cat(list(islice(blocks, 1667)), dim=1)[:, :10_000].numpy() - [0, 4]
+    share = (plain == world.events(episodes, span(40, 6, 10_006))[..., :2]).all(axis=(1, 2)).mean()
+    limit = done.results.entries[0].diagnostics["limit"]
+    assert 0 < share < 1 and (limit["right_for_ever"]["mean"], limit["undecided"]["mean"]) == (share, 0)
+    assert np.array_equal(
+        world.read(episodes, pipeline.predict(world.clip(episodes, 0, 6), 300))[..., :2], plain[:, :300]
+    )
+
+
+class Oracle:
+    def __init__(self, spec):
+        self.rule = {"blinking_ball": "oracle", "blinking_ball_hard": "all_white"}[spec.track]
+
+    def predict(self, context, horizon):
+        return BlinkingBall().rules()[self.rule](context, 6 + np.arange(horizon))
+
+
+def test_the_report_shows_a_models_strength_on_each_track_that_it_ran(here, page):
+    run("blinking_ball", model=Oracle, episodes=30, horizon=60)
+    run("blinking_ball", model=Oracle, episodes=30, horizon=60, split="val")
+    hard = run("blinking_ball_hard", model=Oracle, episodes=30, horizon=60)
+    rule = hard.results.entry("loop_last_4").metrics["event_accuracy"].mean
+    page.goto((hard.folder / "report.html").as_uri())
+    assert page.locator(".strengths th").all_inner_texts() == ["", "blinking_ball_hard", "blinking_ball"]
+    assert page.locator(".strengths text").all_text_contents() == [f"{-rule / (1 - rule):.2f}", "1.00"]
+
+
+def test_the_site_shows_strengths_on_every_sequence_track(here, page):
+    leaderboard(html="site")
+    page.goto((here / "site/index.html").as_uri())
+    assert set(page.locator(".strengths th").all_inner_texts()) == {"", *SEQUENCE_TRACKS}
