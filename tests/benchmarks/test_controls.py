@@ -31,7 +31,7 @@ def test_random_is_the_encoder_that_discrete_jepa_starts_from(here):
     assert torch.equal(start.encode(frames).indices, random.encode(frames).indices)
 
 
-@torch.no_grad()
+@torch.no_grad()  # as a caller may have it; the run must still train
 def test_right_for_ever_agrees_with_a_plain_rollout_to_step_10000(here):
     settings = {"world_model.train.steps": 220, "world_model.width": 32, "world_model.train.lr": 1e-2}
     done = run("blinking_ball", preset="smoke", tokenizer="true_factors", episodes=40, horizon=300, settings=settings)
@@ -60,7 +60,7 @@ def test_the_report_shows_a_models_strength_on_each_track_that_it_ran(here, page
     run("blinking_ball", model=Oracle, episodes=30, horizon=60, split="val")
     hard = run("blinking_ball_hard", model=Oracle, episodes=30, horizon=60)
     rule = hard.results.entry("loop_last_4").metrics["event_accuracy"].mean
-    page.goto((hard.folder / "report.html").as_uri())
+    page.goto((here / hard.folder / "report.html").as_uri())
     assert page.locator(".strengths th").all_inner_texts() == ["", "blinking_ball_hard", "blinking_ball"]
     assert page.locator(".strengths text").all_text_contents() == [f"{-rule / (1 - rule):.2f}", "1.00"]
 

@@ -311,3 +311,8 @@ def test_a_constant_tokenizer_is_flagged_in_the_table(cli):
 def test_ppo_takes_real_steps():
     model = runpy.run_path(str(EXAMPLES / "ppo.py"))["train"](128)
     assert model.num_timesteps == 128 and model.policy.optimizer.state
+
+
+def test_the_ablation_starts_from_the_published_method(here):
+    row = runpy.run_path(str(EXAMPLES / "ablation.py"))["row"]
+    assert row(0, budget={}, preset="smoke").departures == []

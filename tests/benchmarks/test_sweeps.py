@@ -1,24 +1,22 @@
 import csv
 import os
-import sys
 from pathlib import Path
 
 import pytest
 
 from jepagym.benchmarks import run, sweep
 from tests.benchmarks.test_sequence_runs import metrics, snapshot
+from tests.conftest import EXAMPLES
 
 FLAGS = "sweep --track blinking_ball --preset smoke --episodes 2 --horizon 8 --set scoring.lpips=off"
-SBATCH = """#!{python}
-import os, re, subprocess, sys
-script = open(sys.argv[1]).read()
-open("script.txt", "w").write(script)
-for task in range(int(re.search(r"--array=0-(\\d+)", script)[1]) + 1):
-    ids = dict(SLURM_JOB_ID="7", SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID=str(task))
-    subprocess.run(["bash", sys.argv[1]], env=os.environ | ids, stdout=sys.stderr)
-print("Submitted batch job 7")
-"""
-SRUN = '#!/bin/bash\nwhile [[ $1 != *python* ]]; do shift; done\nexec "$@"\n'
+SLURM = {
+    "sbatch": """cp "$1" script.txt
+        export SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7
+        (for task in 0 1; do SLURM_ARRAY_TASK_ID=$task bash script.txt; done; touch ended) >output.txt 2>&1 &
+        echo Submitted batch job 7""",
+    "srun": 'while [[ $1 != *python* ]]; do shift; done; exec "$@"',
+    "sacct": 'echo "JobID|State|NodeList"; [ ! -e ended ] || printf "7_%s|COMPLETED|here\\n" 0 1',
+}
 
 
 @pytest.mark.real_plots
@@ -45,16 +43,17 @@ def test_a_failed_job_spares_the_others_and_is_the_only_one_run_again(cli, here)
 
 
 def test_slurm_gets_one_array_with_the_users_parameters(here, monkeypatch):
-    for name, text in {"sbatch": SBATCH.format(python=sys.executable), "srun": SRUN, "sacct": "#!/bin/sh\n"}.items():
-        (here / name).write_text(text)
+    for name, text in SLURM.items():
+        (here / name).write_text(f"#!/bin/bash\n{text}\n")
         (here / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
-    Path("mine.py").write_text(Path(sys.path[-1], "forecaster.py").read_text())
+    Path("mine.py").write_text((EXAMPLES / "forecaster.py").read_text())
     options = {"model": "mine:Looper", "episodes": 2, "horizon": 8, "settings": {"scoring.lpips": "off"}}
     done = sweep(
         "blinking_ball", {"arg.period": [1, 4]}, "grid", executor="slurm", slurm={"partition": "gpu"}, **options
     )
-    assert "--partition=gpu" in Path("script.txt").read_text() and not done.failed
+    script = Path("script.txt").read_text()
+    assert "--partition=gpu" in script and "--array=0-1" in script and not done.failed
     for point, rule in zip(done.points, ["copy_last", "loop_last_4"], strict=True):
         assert point.run.results.split == "val" and metrics(point.run)["mine:Looper"] == metrics(point.run)[rule]
 

@@ -45,6 +45,7 @@ def endless(sample: Callable[[], Batch]) -> Callable[[int], Iterator[Batch]]:
     return lambda first_step: (sample() for _ in itertools.count())
 
 
+@torch.enable_grad()
 def fit(
     model: nn.Module,
     batches: Callable[[int], Iterator[Any]],

@@ -13,9 +13,11 @@ from jepagym.core.config import Share, config, departures
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Losses, Spec
 from jepagym.core.training import TrainConfig
-from jepagym.tokenizers.convnets import resnet18, simple_cnn
+from jepagym.tokenizers.convnets import ResNet18, SimpleCNN
 from jepagym.tokenizers.lifs import LIFSConfig, LIFSOperator
 from jepagym.tokenizers.objectives import LossWeights, follow, frozen_copy, regularised
+
+PRINTED_WEIGHTS = LossWeights(prediction=1, variance=25, covariance=1)
 
 
 @config
@@ -23,25 +25,27 @@ class TwoViewConfig:
     encoder: Literal["cnn", "resnet18"] = "cnn"
     widths: tuple[PositiveInt, ...] = (32, 64, 128, 256)  # of the cnn's layers
     strides: tuple[PositiveInt, ...] = (1, 2, 2, 2)
+    probe_grids: tuple[PositiveInt, ...] = (1,)  # cnn: probes read this many last layers, each pooled to its grid
     hidden: PositiveInt = 512  # of the projector and the predictor
     dim: PositiveInt = 256
     target_ema: tuple[Share, Share] = (0.99, 0.999)
     objective: Literal["cosine", "infonce"] = "cosine"
     temperature: PositiveFloat = 0.2  # infonce
-    weights: LossWeights = LossWeights(variance=25, covariance=1)
+    weights: LossWeights = PRINTED_WEIGHTS
     matched_mlp: bool = False  # two_view_jepa: an MLP with the operator's number of parameters, in its place
     lifs: LIFSConfig = LIFSConfig()
     train: TrainConfig = TrainConfig()
 
     def __post_init__(self) -> None:
         require(0 < len(self.widths) == len(self.strides), "widths and strides must be lists of one length")
+        require(0 < len(self.probe_grids) <= len(self.widths), "probe_grids must have from one item to one a layer")
 
 
 class TwoViewJEPA(nn.Module):
     def __init__(self, spec: Spec, config: TwoViewConfig) -> None:
         super().__init__()
         self.settings = config
-        self.encoder = resnet18() if config.encoder == "resnet18" else simple_cnn(config.widths, config.strides)
+        self.encoder = ResNet18() if config.encoder == "resnet18" else SimpleCNN(config.widths, config.strides)
         self.projector = _head(self.encoder.width, config.hidden, config.dim)
         self.predictor = _head(config.dim, config.hidden, config.dim)
         self.target_encoder, self.target_projector = frozen_copy(self.encoder), frozen_copy(self.projector)
@@ -80,12 +84,12 @@ class TwoViewJEPA(nn.Module):
         return {"prediction_loss": float(error), "embedding_variance": float(context.var(dim=0).mean())}
 
     def features(self, images: Tensor) -> Tensor:
-        return self.encoder(images)
+        encoder = self.target_encoder
+        return encoder.pooled(images, self.settings.probe_grids) if isinstance(encoder, SimpleCNN) else encoder(images)
 
     def departures(self) -> list[str]:
-        return departures(self.settings, "objective") + [
-            f"weights.{each}" for each in departures(self.settings.weights, "prediction")
-        ]
+        weights = [f"weights.{name}={value}" for name, value in vars(self.settings.weights).items() if value != getattr(PRINTED_WEIGHTS, name)]
+        return departures(self.settings, "objective", *["probe_grids"] * (self.settings.encoder == "cnn")) + weights
 
 
 class TwoViewLIFSJEPA(TwoViewJEPA):

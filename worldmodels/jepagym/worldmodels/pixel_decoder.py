@@ -1,6 +1,7 @@
 """From tokens to frames: a query for each patch attends to the tokens, and gives that patch's pixels."""
 
 import math
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from jepagym.core.layers import CrossBlock, Grid, Standardise, anchors, cell_cen
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.embedding import PrincipalComponents, SlotIndexEmbedding, slots_of, vector_embedding
 
+SKIP_GAIN = 10  # or its few weights would take thousands of steps to grow
+
 
 @config
 class DecoderConfig:
@@ -25,6 +28,8 @@ class DecoderConfig:
     mlp_ratio: PositiveFloat = 4.0
     position_std: PositiveFloat = 0.02
     locality: NonNegativeFloat = 0.0  # attention bias for each patch of distance, where slots lie on a square lattice
+    skip: bool = False  # each pixel of the empty scene adds to its own logits
+    neighbours: bool = False  # after each block, a patch hears from the eight around it
     query_norm: bool = False  # a LayerNorm on the queries before their positions are added
     embed_indices: bool = False  # discrete tokens enter as indices, not as code vectors
     standardise: bool = False  # vectors, for each slot and dimension
@@ -61,7 +66,12 @@ class PixelDecoder(nn.Module):
         self.blocks = nn.ModuleList(
             CrossBlock(settings.width, settings.heads, settings.mlp_ratio) for _ in range(settings.depth)
         )
+        self.spreads = nn.ModuleList(
+            nn.Conv2d(settings.width, settings.width, 3, padding=1, groups=settings.width)
+            for _ in range(settings.depth * settings.neighbours)
+        )
         self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, classes * patch**2))
+        self.skip = nn.Parameter(torch.zeros(classes, 3)) if settings.skip else None
         self.register_buffer("bias", _distance_bias(settings, self.grid, slots), persistent=False)
 
     def forward(self, tokens: Tensor, backdrops: Tensor) -> Tensor:
@@ -71,10 +81,14 @@ class PixelDecoder(nn.Module):
             if self.training and self.settings.input_noise:
                 tokens = tokens + self.settings.input_noise * torch.randn_like(tokens)
         memory = self.embed(tokens).view(len(tokens), *self.slot_positions.shape) + self.slot_positions
-        queries = (self.query(patchify(backdrops, self.settings.patch)) + self.positions).expand(len(tokens), -1, -1)
-        for block in self.blocks:
+        scenes = patchify(backdrops, self.settings.patch)
+        queries = (self.query(scenes) + self.positions).expand(len(tokens), -1, -1)
+        for block, spread in zip_longest(self.blocks, self.spreads):
             queries = block(queries, memory, self.bias)
-        return self.head(queries).unflatten(-1, (self.classes, -1))
+            if spread is not None:
+                queries = queries + spread(queries.unflatten(1, self.grid).movedim(3, 1)).movedim(1, 3).flatten(1, 2)
+        logits = self.head(queries).unflatten(-1, (self.classes, -1))
+        return logits if self.skip is None else logits + SKIP_GAIN * self.skip @ (scenes.unflatten(-1, (3, -1)) - 0.5)
 
     def loss(self, batch: tuple[Tensor, ...]) -> Losses:
         tokens, backdrops, classes = batch
@@ -97,7 +111,7 @@ class PixelDecoder(nn.Module):
 
     def departures(self) -> list[str]:
         own = ("embed_indices",) if self.form == "indices" else ("standardise", "components", "input_noise")
-        return departures(self.settings, "position_std", "locality", "query_norm", *own)
+        return departures(self.settings, "position_std", "locality", "skip", "neighbours", "query_norm", *own)
 
 
 class ColourDecoder(PixelDecoder):

@@ -46,9 +46,8 @@ class Feed:
         for batch in stream(self.images, self._orders(first_step), data.file_side, data.workers):
             images = as_images(batch, self.device)
             if self.two_views:
-                yield tuple(
-                    augment(images, side, views.two_view) for side in (views.context_side or data.side, data.side)
-                )
+                context_side, target_side = views.sides or (data.side, data.side)
+                yield augment(images, context_side, views.context), augment(images, target_side, views.target)
             else:
                 yield augment(images, data.side, views.masked)
 

@@ -12,10 +12,13 @@ def _quick(side: int) -> dict[str, Any]:
     """For images of `side`. Larger ones are strided down sooner, so a step costs about the same."""
     return (
         section("data", side=side, file_side=side, workers=1)
-        | section("views.two_view", crop_area=(0.4, 1.0))
-        | section("two_view", strides=(side // 32, 2, 2, 2), hidden=512, dim=128, target_ema=(0.99, 0.99))
-        | section("two_view.weights", prediction=25)
-        | section("two_view.train", steps=2400, batch_size=128, lr=2e-3, optimizer="adam", weight_decay=1e-6)
+        | section("views", sides=(side // 2, 3 * side // 4))
+        | section("views.context", crop_area=(0.15, 0.5), grey=0.3)
+        | section("views.target", crop_area=(0.3, 0.8), grey=0.3)
+        | section("two_view", strides=(side // 32, 2, 2, 2), probe_grids=(2, 1), hidden=512, dim=128)
+        | section("two_view", objective="infonce", target_ema=(0.9, 0.99))
+        | section("two_view.weights", prediction=25, variance=0, covariance=0)
+        | section("two_view.train", steps=3000, batch_size=128, lr=4e-3, optimizer="adam", weight_decay=1e-6)
         | _MASKED
         | section("tokenizer", projector=256, target_ema=(0.99, 0.999), centre_targets="position")
         | section("tokenizer.weights", prediction=25)
@@ -57,7 +60,11 @@ _SMOKE = (
     | section("evaluation", epochs=1, penalties=(1e-2,), pixel_side=8)
     | section("study", maps=(2, 4), depths=(1, 2), random_steps=5)
 )
-_FULL = {"two_view.train.steps": 20_000, "tokenizer.train.steps": 12_000}
+_FULL = (
+    section("two_view", widths=(48, 96, 192, 384), probe_grids=(2, 2))
+    | section("two_view.train", steps=6000)
+    | section("tokenizer.train", steps=6000)
+)
 
 
 def _presets(side: int, paper: Settings, **common: Any) -> dict[str, Settings]:

@@ -27,8 +27,9 @@ class DataConfig:
 
 @config
 class ViewsConfig:
-    two_view: AugmentConfig = AugmentConfig()
-    context_side: Side | None = None  # two_view: show the online encoder a smaller view, which costs less
+    context: AugmentConfig = AugmentConfig()  # the two-view methods' views
+    target: AugmentConfig = AugmentConfig()
+    sides: tuple[Side, Side] | None = None  # of those two, if not data.side. Smaller views cost less
     masked: AugmentConfig = AugmentConfig(crop_area=(0.3, 1.0), flip=0, jitter=0, grey=0)
 
 

@@ -81,18 +81,30 @@ _HARD_QUICK = (
     | section("world_model", layout="two_path", width=64, depth=3, loss_slots=5, steady_weight=0.13)
     | section("world_model", vary_corruption=True, requantize=0.28, swap=0.02, replace=0.01, input_noise=0.3)
     | section("world_model.train", steps=3000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.05)
-    | section("decoder", patch=8, width=64, depth=2, heads=4)
-    | section("decoder.train", steps=2000, lr=5e-3)
+    | section("decoder", patch=8, width=64, depth=2, heads=4, embed_indices=False, locality=4.0, skip=True)
+    | section("decoder", input_noise=0.2, neighbours=True)
+    | section("decoder.train", steps=1000, lr=5e-3)
+)
+
+_HARD_FULL = (
+    _HARD_QUICK
+    | section("data", episodes=16_000, statistics_sample=4096)
+    | section("tokenizer.train", steps=1500, lr=5e-3)
+    | section("world_model.train", steps=9000)
+    | section("decoder.train", steps=2500)
 )
 
 _CLUTTER_QUICK = (
     _BALLS_QUICK
     | section("data", episodes=4000, statistics_sample=2048)
-    | section("tokenizer.train", steps=2000)
+    | section("tokenizer.quantizer", codes=64, refit_rounds=20)
+    | section("tokenizer.train", steps=1500)
+    | section("world_model", replace=0.05)
+    | section("decoder", embed_indices=False, components=None)
     | {"scoring.ceiling_steps": 100}
 )
 
-_PERIODS_QUICK = _BALLS_QUICK
+_PERIODS_QUICK = _BALLS_QUICK | section("world_model.train", batch_size=32) | section("data", episodes=8000)
 
 _SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
     f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe")
@@ -117,7 +129,7 @@ _SPRITES_PAPER = (
 
 BALLS = {"smoke": _BALLS_QUICK | _SMOKE, "quick": _BALLS_QUICK, "paper": _BALLS_PAPER}
 SPRITES = {"smoke": _SPRITES_QUICK | _SMOKE, "quick": _SPRITES_QUICK, "paper": _SPRITES_PAPER}
-HARD = {"smoke": _HARD_QUICK | _SMOKE, "quick": _HARD_QUICK, "paper": _BALLS_PAPER | {"data.episodes": 4000}}
+HARD = {"smoke": _HARD_QUICK | _SMOKE, "quick": _HARD_QUICK, "full": _HARD_FULL, "paper": _BALLS_PAPER | {"data.episodes": 4000}}
 CLUTTER = {"smoke": _CLUTTER_QUICK | _SMOKE, "quick": _CLUTTER_QUICK, "paper": HARD["paper"]}
 PERIODS = {"smoke": _PERIODS_QUICK | _SMOKE, "quick": _PERIODS_QUICK, "paper": _BALLS_PAPER}
 
@@ -126,15 +138,16 @@ def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
     """For a user's world or recordings. The patches grow with the frames, so that the number of tokens doesn't."""
     height, width, _ = frame_shape
     patch, fine = math.ceil(max(height, width) / 4), math.ceil(max(height, width) / 8)
+    rows, columns = math.ceil(height / patch), math.ceil(width / patch)
     quick = (
         _SMALL
         | _LOCAL_TOKENIZER
         | section("data", statistics_sample=min(2048, 2**24 // (height * width)))
         | section("tokenizer.encoder", patch=patch, pad=True)
-        | section("tokenizer.semantic", slots=math.ceil(height / patch) * math.ceil(width / patch))
+        | section("tokenizer.semantic", slots=rows * columns)
         | section("world_model", width=96, replace=0.02, input_noise=0.2, blend=0.2)
-        | section("world_model.train", steps=2000, betas=(0.9, 0.98), weight_decay=0.1)
-        | section("decoder", patch=fine, width=64, depth=2, heads=4)
+        | section("world_model.train", steps=2000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.1)
+        | section("decoder", patch=fine, width=64, depth=2, heads=4, embed_indices=False, locality=4.0 * (rows == columns))
         | section("decoder.train", steps=1500, lr=5e-3)
         | {"scoring.ceiling_steps": 100}
     )
