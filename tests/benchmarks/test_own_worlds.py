@@ -103,6 +103,12 @@ def test_a_world_that_only_draws_frames_gets_pixel_metrics_and_a_pixel_reward(he
     assert [env.step(start)[1] for _ in range(4)] == pytest.approx([0, 0, 1 - (3 / 255) ** 2, 1 - (4 / 255) ** 2])
 
 
+@pytest.mark.parametrize("flags", ["--set world.size=40", "--arg size=40", "--arg track.size=40"])
+def test_a_worlds_factory_gets_its_keywords(cli, flags):
+    cli(f"run {SQUARE} --model copy_last --episodes 2 --horizon 2 {flags} --out out")
+    assert json.loads(Path("out/config.json").read_text())["frame_shape"] == [40, 40, 3]
+
+
 def test_a_submission_can_not_make_verify_import_a_module(here):
     Path("trap.py").write_text("open('imported', 'w')")
     data = json.loads((OUR_RESULTS / "dancing_sprites/oracle.json").read_text())

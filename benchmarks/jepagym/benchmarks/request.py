@@ -57,6 +57,11 @@ class Request:
         given["seeds"] = list(given.get("seeds", ()))
         return cls(**given)
 
+    @property
+    def models(self) -> list[Any]:
+        """Everything that is named to be trained or scored."""
+        return [*self.tokenizer, *self.world_model, *self.model, *self.agent]
+
     def seeds_or(self, count: int = 1) -> list[int]:
         return [int(seed) for seed in self.seeds or range(count)]  # NumPy's integers would hash to other streams
 

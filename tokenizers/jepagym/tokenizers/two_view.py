@@ -88,7 +88,11 @@ class TwoViewJEPA(nn.Module):
         return encoder.pooled(images, self.settings.probe_grids) if isinstance(encoder, SimpleCNN) else encoder(images)
 
     def departures(self) -> list[str]:
-        weights = [f"weights.{name}={value}" for name, value in vars(self.settings.weights).items() if value != getattr(PRINTED_WEIGHTS, name)]
+        weights = [
+            f"weights.{name}={value}"
+            for name, value in vars(self.settings.weights).items()
+            if value != getattr(PRINTED_WEIGHTS, name)
+        ]
         return departures(self.settings, "objective", *["probe_grids"] * (self.settings.encoder == "cnn")) + weights
 
 

@@ -45,9 +45,8 @@ class Job:
     @property
     def can_be_kept(self) -> bool:
         """We can't see whether a user's code has changed."""
-        request = self.request
-        given = [self.track, *request.tokenizer, *request.world_model, *request.model, *request.agent]
-        return self.is_finished and (request.reuse_plugins or all(map(is_name_or_path, given)))
+        ours = all(map(is_name_or_path, [self.track, *self.request.models]))
+        return self.is_finished and (ours or self.request.reuse_plugins)
 
     def __call__(self) -> None:
         try:

@@ -12,16 +12,18 @@ from jepagym.core.interfaces import Tokenizer, Tokens
 from jepagym.core.layers import as_tensor
 from jepagym.envs.world import Frames, Ints, Split, World
 
-ENCODE_BATCH = 128
+
+def at_once(count: int, frame_shape: tuple[int, ...]) -> int:
+    """`count` for frames of 64x64, and fewer for larger ones, so that memory stays about the same."""
+    return max(1, min(count, count * 64**2 // (frame_shape[0] * frame_shape[1])))
 
 
 @torch.no_grad()
 def encode(tokenizer: Tokenizer, frames: Frames, device: torch.device) -> Tokens:
     """Tokens for frames `[..., H, W, 3]`, with the same leading axes."""
     flat = frames.reshape(-1, *frames.shape[-3:])
-    parts = [
-        tokenizer.encode(as_tensor(flat[at : at + ENCODE_BATCH], device)) for at in range(0, len(flat), ENCODE_BATCH)
-    ]
+    size = at_once(128, flat.shape[1:])
+    parts = [tokenizer.encode(as_tensor(flat[at : at + size], device)) for at in range(0, len(flat), size)]
     return concatenate(parts).map(lambda tensor: tensor.unflatten(0, frames.shape[:-3]))
 
 
@@ -51,7 +53,8 @@ class Clips:
     @cached_property
     def distinct(self) -> tuple[Ints, Ints]:
         """The places of the distinct frames, and for each place which of those it shows."""
-        batches = (self.episodes[first : first + 32] for first in range(0, len(self.episodes), 32))
+        size = at_once(32, self.world.frame_shape)
+        batches = (self.episodes[first : first + size] for first in range(0, len(self.episodes), size))
         clips = (self.world.clip(episodes, 0, self.length) for episodes in batches)
         return distinct([key for clip in clips for key in digests(clip.reshape(-1, *self.world.frame_shape))])
 
@@ -66,8 +69,8 @@ class TokenCache:
 
     @cached_property
     def table(self) -> Tokens:
-        places = self.clips.distinct[0]
-        parts = (self.clips.frames(places[first : first + 1024]) for first in range(0, len(places), 1024))
+        places, size = self.clips.distinct[0], at_once(1024, self.clips.world.frame_shape)
+        parts = (self.clips.frames(places[first : first + size]) for first in range(0, len(places), size))
         with torch.random.fork_rng(devices=[]):  # first use falls inside a training step, whose draws must not shift
             return concatenate([encode(self.tokenizer, frames, self.device).map(Tensor.cpu) for frames in parts])
 

@@ -1,12 +1,13 @@
 """The tracks that a user brings: a world of their own, or recordings. Neither is ranked."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from jepagym.benchmarks.plugins import Plugin
+from jepagym.benchmarks.plugins import Plugin, is_name_or_path
 from jepagym.benchmarks.presets import Settings
+from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.tracks.sequences import presets
 from jepagym.benchmarks.tracks.sequences.recordings import DEFAULT_CONTEXT, Recordings
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, TrackSource, world_keywords
@@ -21,6 +22,15 @@ class UserWorld(TrackSource):
 
     name: str
     plugin: Plugin
+
+    def adapted(self, request: Request) -> Request:
+        """An `--arg` that the factory takes, or that is marked `track.`, is one of the world's settings too."""
+        accepted = inspect.signature(self.plugin.factory).parameters
+        own = {key: value for key, value in request.args.items() if key in accepted or key.startswith("track.")}
+        shared = not all(map(is_name_or_path, request.models))  # then other factories get the unmarked ones as well
+        args = {key: value for key, value in request.args.items() if key not in own or (shared and key in accepted)}
+        settings = {f"world.{key.removeprefix('track.')}": value for key, value in own.items()}
+        return replace(request, args=args, settings={**request.settings, **settings})
 
     def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
         self.refuse_data(data)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from jepagym.benchmarks.scoring.frames import Chunk, digests, distinct
 from jepagym.benchmarks.stages import Stage
-from jepagym.benchmarks.tracks.sequences.clips import encode
+from jepagym.benchmarks.tracks.sequences.clips import at_once, encode
 from jepagym.benchmarks.tracks.sequences.decoding import Decoding
 from jepagym.core.errors import require, require_whole
 from jepagym.core.interfaces import Spec, Tokens
@@ -27,7 +27,10 @@ class Pipeline:
     decoding: Decoding
     spec: Spec
     pooled: Decoding | None = None  # the published probe, reported beside the one that decodes
-    batch_size: int = 64
+
+    @property
+    def batch_size(self) -> int:
+        return at_once(64, self.spec.frame_shape)
 
     @property
     def name(self) -> str:

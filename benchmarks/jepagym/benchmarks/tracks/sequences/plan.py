@@ -64,6 +64,7 @@ class Plan:
 
 def make_plan(source: TrackSource, request: Request) -> Plan:
     request.refuse(source.name, "study")
+    request = source.adapted(request)
     track, settings = source.open(request.settings, request.data, request.split), without_world(request.settings)
     exam = track.exam(request.split, request.episodes, request.horizon, smoke=request.preset == "smoke")
     layers = [pick_preset(track.name, track.presets, request.preset), settings]

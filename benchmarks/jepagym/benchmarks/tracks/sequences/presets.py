@@ -129,7 +129,12 @@ _SPRITES_PAPER = (
 
 BALLS = {"smoke": _BALLS_QUICK | _SMOKE, "quick": _BALLS_QUICK, "paper": _BALLS_PAPER}
 SPRITES = {"smoke": _SPRITES_QUICK | _SMOKE, "quick": _SPRITES_QUICK, "paper": _SPRITES_PAPER}
-HARD = {"smoke": _HARD_QUICK | _SMOKE, "quick": _HARD_QUICK, "full": _HARD_FULL, "paper": _BALLS_PAPER | {"data.episodes": 4000}}
+HARD = {
+    "smoke": _HARD_QUICK | _SMOKE,
+    "quick": _HARD_QUICK,
+    "full": _HARD_FULL,
+    "paper": _BALLS_PAPER | {"data.episodes": 4000},
+}
 CLUTTER = {"smoke": _CLUTTER_QUICK | _SMOKE, "quick": _CLUTTER_QUICK, "paper": HARD["paper"]}
 PERIODS = {"smoke": _PERIODS_QUICK | _SMOKE, "quick": _PERIODS_QUICK, "paper": _BALLS_PAPER}
 
@@ -142,12 +147,14 @@ def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
     quick = (
         _SMALL
         | _LOCAL_TOKENIZER
-        | section("data", statistics_sample=min(2048, 2**24 // (height * width)))
+        | section("data", statistics_sample=min(2048, max(32, 2**24 // (height * width))))
         | section("tokenizer.encoder", patch=patch, pad=True)
         | section("tokenizer.semantic", slots=rows * columns)
         | section("world_model", width=96, replace=0.02, input_noise=0.2, blend=0.2)
         | section("world_model.train", steps=2000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.1)
-        | section("decoder", patch=fine, width=64, depth=2, heads=4, embed_indices=False, locality=4.0 * (rows == columns))
+        | section(
+            "decoder", patch=fine, width=64, depth=2, heads=4, embed_indices=False, locality=4.0 * (rows == columns)
+        )
         | section("decoder.train", steps=1500, lr=5e-3)
         | {"scoring.ceiling_steps": 100}
     )

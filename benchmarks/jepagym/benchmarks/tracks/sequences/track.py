@@ -31,6 +31,9 @@ class TrackSource(ABC):
     def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> "SequenceTrack":
         """Only the `world.*` settings are read."""
 
+    def adapted(self, request: Request) -> Request:
+        return request
+
     def check(self, request: Request) -> None:
         from jepagym.benchmarks.tracks.sequences.plan import make_plan  # here, so that export and verify need no torch
 
