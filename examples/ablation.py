@@ -44,7 +44,7 @@ PUBLISHED = {
         "world_model.replace": 0,
     },
 }
-SHORT = {"data.episodes": 4000, "world_model.train.steps": 800, "scoring.lpips": "off"}
+SHORT = {"data.episodes": 4000, "world_model.train.steps": 600, "scoring.lpips": "off"}
 
 
 def row(added, budget=SHORT, preset="quick"):

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from jepagym.core.config import departures
+from jepagym.core.distributed import averaged
 from jepagym.core.interfaces import Losses, Spec
 from jepagym.core.layers import learned_table
 from jepagym.tokenizers.predictor import Predictor, all_places
@@ -58,9 +59,14 @@ class VQVAE(Untrained):
             codes = self.quantizer(semantic)
         self._latest = semantic.detach()
         pixels = self.encoder.patches(frames)  # in the colours that the encoder sees
+        if self.settings.centre_targets != "no":  # or the painter spends itself on what every frame shares
+            pixels = pixels - averaged(pixels.mean(dim=0))
         painted = self.painter(codes.vectors, None, all_places(pixels), self.bias)
         # Scaled as Discrete-JEPA's targets are, so that the quantizer's penalty weighs the same.
         return {"pixels": F.mse_loss(painted, pixels / (pixels.std() + 1e-6)), "quantizer": codes.penalty}
 
     def after_step(self, progress: float) -> None:
         self.quantizer.update(self._latest, progress)
+
+    def departures(self) -> list[str]:
+        return super().departures() + departures(self.settings, "centre_targets")

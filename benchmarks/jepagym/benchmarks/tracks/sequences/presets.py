@@ -104,7 +104,12 @@ _CLUTTER_QUICK = (
     | {"scoring.ceiling_steps": 100}
 )
 
-_PERIODS_QUICK = _BALLS_QUICK | section("world_model.train", batch_size=32) | section("data", episodes=8000)
+_PERIODS_QUICK = (
+    _BALLS_QUICK
+    | section("data", episodes=8000)
+    | section("world_model", replace=0.05)
+    | section("world_model.train", batch_size=32, weight_decay=0.3)
+)
 
 _SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
     f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe")
