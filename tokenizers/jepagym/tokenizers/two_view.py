@@ -60,16 +60,17 @@ class TwoViewJEPA(nn.Module):
 
     def loss(self, views: tuple[Tensor, Tensor]) -> Losses:
         context = self.encoder(views[0])
-        target = F.normalize(self.target_projector(self.target_encoder(views[1])))
-        prediction = self.predictor(self.evolve(self.projector(context), context))
-        self._latest = F.normalize(prediction.detach().float()), target.float(), context.detach().float()
-        if self.settings.objective == "infonce":
-            similarity = F.normalize(prediction) @ distributed.gathered(target).T
-            own = distributed.rank() * len(target) + torch.arange(len(target), device=target.device)
-            error = F.cross_entropy(similarity / self.settings.temperature, own)
-        else:
-            error = (F.normalize(prediction) - target).square().sum(dim=1).mean()  # (7)
-        return regularised(error, prediction, self.settings.weights)
+        target = F.normalize(self.target_projector(self.target_encoder(views[1])).float())
+        prediction = self.predictor(self.evolve(self.projector(context), context)).float()
+        self._latest = F.normalize(prediction.detach()), target, context.detach().float()
+        with torch.autocast(target.device.type, enabled=False):  # bfloat16 would round a cosine to two digits
+            return regularised(self._error(F.normalize(prediction), target), prediction, self.settings.weights)
+
+    def _error(self, prediction: Tensor, target: Tensor) -> Tensor:
+        if self.settings.objective == "cosine":
+            return (prediction - target).square().sum(dim=1).mean()  # (7)
+        own = distributed.rank() * len(target) + torch.arange(len(target), device=target.device)
+        return F.cross_entropy(prediction @ distributed.gathered(target).T / self.settings.temperature, own)
 
     def evolve(self, state: Tensor, context: Tensor) -> Tensor:
         return self.operator(state)

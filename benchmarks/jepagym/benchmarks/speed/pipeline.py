@@ -126,7 +126,7 @@ def _bare(stage: Stage, draw: Callable[[int], object]) -> float:
 
     def step() -> None:
         optimizer.zero_grad()
-        sum(model.loss(draw(stage.batch_size)).values()).backward()
+        torch.stack(list(model.loss(draw(stage.batch_size)).values())).sum().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         with torch.no_grad():

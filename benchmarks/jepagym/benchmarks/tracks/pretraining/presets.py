@@ -62,7 +62,7 @@ _SMOKE = (
 )
 _FULL = (
     section("two_view", widths=(48, 96, 192, 384), probe_grids=(2, 2))
-    | section("two_view.train", steps=6000)
+    | section("two_view.train", steps=20_000)
     | section("tokenizer.train", steps=6000)
 )
 
