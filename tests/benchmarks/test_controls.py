@@ -18,6 +18,8 @@ def test_every_control_runs_on_every_track_and_true_factors_lose_nothing(track, 
     vqvae, random, factors = results.entries[:3]
     ceiling = factors.diagnostics["ceiling"]
     assert (ceiling["event_accuracy"]["mean"], ceiling["mse"]["mean"], factors.uses_labels) == (1, 0, True)
+    assert not factors.notes  # such as a collapse
+    assert "clutter" not in track or vqvae.diagnostics["token_health"][0]["frames"] == 20  # apart from their clutter
     assert vqvae.bits_per_frame == random.bits_per_frame and vqvae.training_steps == random.training_steps + 10
     assert results.entry("oracle").metrics["mse"].mean == 0
     agreement = [entry.diagnostics["token_health"][0].get("agreement") for entry in (random, factors)]
@@ -33,7 +35,8 @@ def test_random_is_the_encoder_that_discrete_jepa_starts_from(here):
 
 @torch.no_grad()  # as a caller may have it; the run must still train
 def test_right_for_ever_agrees_with_a_plain_rollout_to_step_10000(here):
-    settings = {"world_model.train.steps": 220, "world_model.width": 32, "world_model.train.lr": 1e-2}
+    settings = {"world_model.train.steps": 380, "world_model.width": 32, "world_model.train.lr": 1e-2}
+    settings["data.episodes"] = 1024  # with that training, it gets about half the episodes right
     done = run("blinking_ball", preset="smoke", tokenizer="true_factors", episodes=40, horizon=300, settings=settings)
     world, pipeline = BlinkingBall(), load_run(done)
     episodes = world.episodes("test", np.arange(40))

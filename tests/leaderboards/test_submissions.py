@@ -159,7 +159,7 @@ def test_several_runs_count_as_seeds(here):
     }
     for message, runs in refusals.items():
         with pytest.raises(InputError, match=message):
-            submit(*runs, name="x", out="x.json")
+            submit(*runs, name="x", out="x.json" if message == "exists" else "y.json")
     with pytest.raises(InputError, match="Unknown --declare key 'params'"):
         submit(first, name="x", out="y.json", declare={"params": 1})
 

@@ -97,7 +97,7 @@ def test_the_colour_decoder_learns_frames_that_do_not_divide_into_patches(tmp_pa
     torch.manual_seed(0)
     decoder = ColourDecoder(SPEC, DecoderConfig(patch=5, width=32, depth=1, position_std=1), "indices")
     batch = torch.tensor([[0, 1], [2, 2]]), torch.rand(2, 3, 8, 12)
-    budget = TrainConfig(steps=150, lr=2e-2, precision="float32")
+    budget = TrainConfig(steps=500, lr=1e-2, precision="float32")
     fit(decoder, endless(lambda: batch), budget, tmp_path, seed=0, device=torch.device("cpu"), label="")
     with torch.no_grad():
         torch.testing.assert_close(decoder.paint(batch[0]) / 255, batch[1].movedim(1, -1), atol=0.03, rtol=0)

@@ -51,7 +51,7 @@ def load_track(given: Any) -> Track:
 
 def builtin_track(name: str) -> Track:
     """For a name read from a file, which must never cause an import."""
-    require(":" not in name, f"{name} is your own world, which has no leaderboard. Use `jepagym compare`.")
+    require(":" not in name, f"The track {name} is your own, and has no leaderboard. Use `jepagym compare`.")
     if name not in TRACKS:
         raise unknown("track", name, TRACKS)
     track: Track = pkgutil.resolve_name(TRACKS[name])

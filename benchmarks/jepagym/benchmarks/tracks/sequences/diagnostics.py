@@ -10,9 +10,11 @@ import torch
 
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.exam import Scores
+from jepagym.benchmarks.scoring.frames import digests, distinct
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.tracks.sequences.clips import Clips
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
+from jepagym.benchmarks.tracks.sequences.true_factors import TrueFactors
 from jepagym.envs.world import Frames, World
 from jepagym.tokenizers.health import measure_health
 from jepagym.worldmodels.rollout import LoopingRollout
@@ -71,8 +73,11 @@ def health(pipeline: Pipeline, world: World) -> dict[str, Any]:
     """With `agreement`, where the world has twins: the share of indices that stay when only its noise changes."""
     clips = Clips(world, "val", HEALTH_CLIPS)
     episodes, times = clips.locate(clips.distinct[0][:HEALTH_FRAMES])
-    tokens = pipeline.encode(world.frames(episodes, times)[:, 0])
-    measured = asdict(measure_health(tokens.map(lambda tensor: tensor.nan_to_num(0, 0, 0).cpu())))
+    frames = world.frames(episodes, times)
+    tokens = pipeline.encode(frames[:, 0])
+    scenes, _ = distinct(digests(world.scored(frames)[:, 0]))  # merging frames that differ in noise alone is no fault
+    measured = asdict(measure_health(tokens.map(lambda tensor: tensor[scenes].nan_to_num(0, 0, 0).cpu())))
+    measured["collapsed"] &= not isinstance(pipeline.tokenizer.model, TrueFactors)  # the scene isn't theirs to hold
     if tokens.indices is not None and (twins := world.twins(episodes)) is not None:
         same = pipeline.encode(world.frames(twins, times)[:, 0]).as_form("indices") == tokens.indices
         measured["agreement"] = float(same.float().mean())
