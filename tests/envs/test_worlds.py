@@ -30,7 +30,7 @@ VARIANTS = [
 ]
 GOLDEN = {
     "BlinkingBallClutter": ["9cbc1d70d6469bd8", "5a639096a2e93a80", "16865d7ce04b8512"],
-    "BlinkingBallClutterHard": ["b0c4439c82dc99d9", "57c41ebb501b6594", "43df640f72f686fa"],
+    "BlinkingBallClutterHard": ["b2329d5a3dc26991", "18f57bbfccd3a4d4", "5d92f5c97881684d"],
     "BlinkingBallPeriods": ["9190db8ce2d1c7e8", "997c25b26fe22503", "aef188bd2dd5bcd9"],
     "BlinkingBall": ["5600e076fd0483bd", "fce6e25405aaa137", "422f84fd7ae14468"],
     "BlinkingBallHard": ["0abdeaefb02c7025", "594409d64074fd72", "08a1f2205db973f8"],

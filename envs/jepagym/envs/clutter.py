@@ -64,6 +64,6 @@ class BlinkingBallClutter(BlinkingBall):
 
 @dataclass(frozen=True)
 class BlinkingBallClutterHard(BlinkingBallClutter):
-    """Clutter bright enough to be mistaken for the balls' colours."""
+    """Clutter as bright as the balls."""
 
-    brightness: int = 175
+    brightness: int = 255

@@ -10,7 +10,7 @@ BLINKING_BALL_HARD = SequenceTrack("blinking_ball_hard", envs.BlinkingBallHard()
 DANCING_SPRITES = SequenceTrack("dancing_sprites", envs.DancingSprites(), presets.SPRITES)
 BLINKING_BALL_CLUTTER = SequenceTrack("blinking_ball_clutter", envs.BlinkingBallClutter(), presets.CLUTTER)
 BLINKING_BALL_CLUTTER_HARD = SequenceTrack(
-    "blinking_ball_clutter_hard", envs.BlinkingBallClutterHard(), presets.CLUTTER
+    "blinking_ball_clutter_hard", envs.BlinkingBallClutterHard(), presets.CLUTTER_HARD
 )
 BLINKING_BALL_PERIODS = SequenceTrack("blinking_ball_periods", envs.BlinkingBallPeriods(), presets.PERIODS)
 SEQUENCES = UserRecordings()

@@ -104,6 +104,11 @@ _CLUTTER_QUICK = (
     | {"scoring.ceiling_steps": 100}
 )
 
+# Under bright clutter the leading principal components are clutter, so they can't stand for the frame.
+_CLUTTER_HARD_QUICK = (
+    _CLUTTER_QUICK | section("r2r_concat", components=None) | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
+)
+
 _PERIODS_QUICK = (
     _BALLS_QUICK
     | section("data", episodes=8000)
@@ -141,6 +146,7 @@ HARD = {
     "paper": _BALLS_PAPER | {"data.episodes": 4000},
 }
 CLUTTER = {"smoke": _CLUTTER_QUICK | _SMOKE, "quick": _CLUTTER_QUICK, "paper": HARD["paper"]}
+CLUTTER_HARD = {"smoke": _CLUTTER_HARD_QUICK | _SMOKE, "quick": _CLUTTER_HARD_QUICK, "paper": HARD["paper"]}
 PERIODS = {"smoke": _PERIODS_QUICK | _SMOKE, "quick": _PERIODS_QUICK, "paper": _BALLS_PAPER}
 
 
