@@ -60,7 +60,7 @@ _SPRITES_QUICK = (
     | section("tokenizer.train", steps=1000)
     | section("world_model", width=64, replace=0.1)
     | section("world_model.train", steps=4000, lr=7e-3, betas=(0.9, 0.98), weight_decay=0.5)
-    | {"discrete_jepa.encoder.whiten": True}
+    | {f"{name}.encoder.whiten": True for name in ("discrete_jepa", "vqvae", "random")}
     | {f"{name}.{key}": value for name in ("r2r_concat", "r2r_avgpool") for key, value in _SPRITES_R2R.items()}
 )
 
@@ -98,7 +98,7 @@ _CLUTTER_QUICK = (
     _BALLS_QUICK
     | section("data", episodes=4000, statistics_sample=2048)
     | section("tokenizer.quantizer", codes=64, refit_rounds=20)
-    | section("tokenizer.train", steps=1500)
+    | section("tokenizer.train", steps=3000)  # with half as many, some seeds' tokens still follow the clutter
     | section("world_model", replace=0.05)
     | section("decoder", embed_indices=False, components=None)
     | {"scoring.ceiling_steps": 100}
@@ -106,7 +106,10 @@ _CLUTTER_QUICK = (
 
 # Under bright clutter the leading principal components are clutter, so they can't stand for the frame.
 _CLUTTER_HARD_QUICK = (
-    _CLUTTER_QUICK | section("r2r_concat", components=None) | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
+    _CLUTTER_QUICK
+    | section("tokenizer.train", steps=1500)
+    | section("r2r_concat", components=None)
+    | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
 )
 
 _PERIODS_QUICK = (
