@@ -1,9 +1,7 @@
 """What feeding an image track costs: time beside a training step, and memory beside the number of files."""
 
-import multiprocessing
-import resource
-import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +11,7 @@ from PIL import Image
 
 from jepagym.benchmarks.datasets.image_sets import ImageSet
 from jepagym.benchmarks.presets import resolve_settings
-from jepagym.benchmarks.speed.timing import Race, rate
+from jepagym.benchmarks.speed.timing import Race, peak_megabytes, rate
 from jepagym.benchmarks.tracks.pretraining.batches import Feed
 from jepagym.benchmarks.tracks.pretraining.data import Data, open_splits, random_images
 from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, Recipe
@@ -40,7 +38,7 @@ def races() -> Iterator[Race]:
     yield Race(
         "loading and augmenting a CIFAR batch", "ms", loading, "its forward and backward pass", 1000 / rate(step, 1, 3)
     )
-    few, many = map(_peak_megabytes, (FILES, 10 * FILES))
+    few, many = map(_peak_of_an_epoch, (FILES, 10 * FILES))
     yield Race(f"an epoch of {10 * FILES:,} files", "peak MB", many, f"an epoch of {FILES:,}", few)
 
 
@@ -49,18 +47,17 @@ def _feed(track: ImageTrack, images: ImageSet) -> Feed:
     return Feed(images, recipe, recipe.two_view.train.batch_size, True, 0, CPU)
 
 
-def _peak_megabytes(count: int) -> float:
+def _peak_of_an_epoch(count: int) -> float:
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
-    with TemporaryDirectory() as root, multiprocessing.get_context("spawn").Pool(1) as fresh_process:
+    with TemporaryDirectory() as root:
         for split, size in (("train", count), ("val", 10)):
             for number in range(size):
                 (folder := Path(root, split, f"class_{number % 10}")).mkdir(parents=True, exist_ok=True)
                 image.save(folder / f"{number}.jpg")
-        return fresh_process.apply(_one_epoch, [Path(root)])
+        return peak_megabytes(partial(_one_epoch, Path(root)))
 
 
-def _one_epoch(root: Path) -> float:
+def _one_epoch(root: Path) -> None:
     feed = _feed(IMAGENET, Data.of(open_splits(IMAGENET, root), "test").train)
     for _ in zip(range(len(feed.images) // feed.batch_size), feed(0), strict=False):
         pass
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
