@@ -12,12 +12,14 @@ from jepagym.envs.world import SPLITS
 from tests.envs.test_worlds import cycles, first
 
 
-@pytest.mark.parametrize("world", [BlinkingBallClutter(), BlinkingBallClutterHard()], ids=repr)
+@pytest.mark.parametrize(
+    "world", [BlinkingBallClutter(), BlinkingBallClutterHard(), BlinkingBallClutter(cell=2)], ids=repr
+)
 def test_clutter_is_blinking_ball_on_fresh_uniform_cells(world):
     episodes = first(world, "test", 40)
     frames = world.clip(episodes, 0, 30)
     assert np.array_equal(world.scored(frames), BlinkingBall().clip(first(BlinkingBall(), "test", 40), 0, 30))
-    top = frames[:, :, :8].reshape(40, 30, 8, 8, 8, 3)  # the row of cells above the balls
+    top = frames[:, :, : min(world.cell, 8)].reshape(40, 30, -1, 64 // world.cell, world.cell, 3)  # above the balls
     cells = top[:, :, 0, :, 0]
     assert (top == cells[:, :, None, :, None]).all() and set(cells.ravel()) == set(range(world.brightness + 1))
     for axis in range(4):  # no episode, frame, cell or channel says anything of the next
@@ -62,6 +64,7 @@ def test_commonest_colour_has_the_right_ball_in_the_contexts_commonest_colour(nu
     ("world", "settings", "message"),
     [
         (BlinkingBallClutter, {"brightness": 256}, "brightness"),
+        (BlinkingBallClutter, {"cell": 0}, "cell"),
         (BlinkingBallPeriods, {"train_periods": 3}, "must be a list"),
         (BlinkingBallPeriods, {"train_periods": [13]}, "from 2 to 12"),
         (BlinkingBallPeriods, {"balls": 2, "colours": 2}, "no cycle of period"),

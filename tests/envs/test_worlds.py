@@ -21,7 +21,7 @@ from jepagym.envs.world import SPLITS, span
 WORLDS = [BlinkingBall(), BlinkingBallHard(), DancingSprites()]
 CHALLENGES = [BlinkingBallClutter(), BlinkingBallClutterHard(), BlinkingBallPeriods()]
 VARIANTS = [
-    BlinkingBallClutter(brightness=255, size=45, balls=3, radius=5),
+    BlinkingBallClutter(brightness=255, cell=7, size=45, balls=3, radius=5),
     BlinkingBallPeriods(balls=5, colours=3, radius=6, train_periods=[7, 12]),
     BlinkingBall(balls=3, colours=4, radius=5, size=48),
     BlinkingBallHard(balls=6, colours=3, radius=4),
@@ -30,7 +30,7 @@ VARIANTS = [
 ]
 GOLDEN = {
     "BlinkingBallClutter": ["9cbc1d70d6469bd8", "5a639096a2e93a80", "16865d7ce04b8512"],
-    "BlinkingBallClutterHard": ["b2329d5a3dc26991", "18f57bbfccd3a4d4", "5d92f5c97881684d"],
+    "BlinkingBallClutterHard": ["44ceaca9f11e4acd", "fbbd6553f80a06ab", "a9e1fe85b7d14be2"],
     "BlinkingBallPeriods": ["9190db8ce2d1c7e8", "997c25b26fe22503", "aef188bd2dd5bcd9"],
     "BlinkingBall": ["5600e076fd0483bd", "fce6e25405aaa137", "422f84fd7ae14468"],
     "BlinkingBallHard": ["0abdeaefb02c7025", "594409d64074fd72", "08a1f2205db973f8"],

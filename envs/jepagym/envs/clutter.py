@@ -10,32 +10,32 @@ from jepagym.envs.blinking_ball import BlinkingBall
 from jepagym.envs.splits import draws
 from jepagym.envs.world import Frames, Ints, Split
 
-CELL = 8
-
 
 @dataclass(frozen=True)
 class BlinkingBallClutter(BlinkingBall):
-    """The usual rule, on cells of 8 px that each take a random colour in every frame, with channels up to `brightness`.
+    """The usual rule, on squares of `cell` px, coloured at random in every frame with channels up to `brightness`.
 
     An episode has one more integer, before the centres: the seed of its clutter.
     """
 
     brightness: int = 127
+    cell: int = 8
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_whole("brightness", self.brightness, 0, 255)
+        require_whole("cell", self.cell, 1, self.size)
 
     def episodes(self, split: Split, numbers: Ints) -> Ints:
         seeds = draws(f"clutter/{split}", numbers, 1)[:, 0] >> 2  # leaves room to add a time
         return np.insert(super().episodes(split, numbers), self._seed_column, seeds, axis=1)
 
     def frames(self, episodes: Ints, times: Ints) -> Frames:
-        cells = -(-self.size // CELL)
+        cells = -(-self.size // self.cell)
         numbers = episodes[:, self._seed_column, None] + times
         colours = (draws("cells", numbers.ravel(), 3 * cells**2) % (self.brightness + 1)).astype(np.uint8)
-        rows = colours.reshape(*times.shape, cells, cells, 3).repeat(CELL, axis=3)[..., : self.size, :]
-        clutter = rows.repeat(CELL, axis=2)[:, :, : self.size]
+        rows = colours.reshape(*times.shape, cells, cells, 3).repeat(self.cell, axis=3)[..., : self.size, :]
+        clutter = rows.repeat(self.cell, axis=2)[:, :, : self.size]
         return super().frames(episodes, times) | (clutter & ~self._discs)
 
     def scored(self, frames: Frames) -> Frames:
@@ -64,6 +64,7 @@ class BlinkingBallClutter(BlinkingBall):
 
 @dataclass(frozen=True)
 class BlinkingBallClutterHard(BlinkingBallClutter):
-    """Clutter as bright as the balls."""
+    """Clutter as bright and as wide as the balls."""
 
     brightness: int = 255
+    cell: int = 16

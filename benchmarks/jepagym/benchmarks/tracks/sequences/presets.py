@@ -106,10 +106,7 @@ _CLUTTER_QUICK = (
 
 # Under bright clutter the leading principal components are clutter, so they can't stand for the frame.
 _CLUTTER_HARD_QUICK = (
-    _CLUTTER_QUICK
-    | section("tokenizer.train", steps=1500)
-    | section("r2r_concat", components=None)
-    | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
+    _CLUTTER_QUICK | section("r2r_concat", components=None) | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
 )
 
 _PERIODS_QUICK = (
