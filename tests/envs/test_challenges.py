@@ -18,7 +18,8 @@ from tests.envs.test_worlds import cycles, first
 def test_clutter_is_blinking_ball_on_fresh_uniform_cells(world):
     episodes = first(world, "test", 40)
     frames = world.clip(episodes, 0, 30)
-    assert np.array_equal(world.scored(frames), BlinkingBall().clip(first(BlinkingBall(), "test", 40), 0, 30))
+    plain = BlinkingBall(radius=world.radius)
+    assert np.array_equal(world.scored(frames), plain.clip(first(plain, "test", 40), 0, 30))
     top = frames[:, :, : min(world.cell, 8)].reshape(40, 30, -1, 64 // world.cell, world.cell, 3)  # above the balls
     cells = top[:, :, 0, :, 0]
     assert (top == cells[:, :, None, :, None]).all() and set(cells.ravel()) == set(range(world.brightness + 1))

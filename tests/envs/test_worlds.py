@@ -30,7 +30,7 @@ VARIANTS = [
 ]
 GOLDEN = {
     "BlinkingBallClutter": ["9cbc1d70d6469bd8", "5a639096a2e93a80", "16865d7ce04b8512"],
-    "BlinkingBallClutterHard": ["44ceaca9f11e4acd", "fbbd6553f80a06ab", "a9e1fe85b7d14be2"],
+    "BlinkingBallClutterHard": ["31a2b5f0cc2e25a8", "d58d4e1317d52db8", "9f8ceee1277be042"],
     "BlinkingBallPeriods": ["9190db8ce2d1c7e8", "997c25b26fe22503", "aef188bd2dd5bcd9"],
     "BlinkingBall": ["5600e076fd0483bd", "fce6e25405aaa137", "422f84fd7ae14468"],
     "BlinkingBallHard": ["0abdeaefb02c7025", "594409d64074fd72", "08a1f2205db973f8"],

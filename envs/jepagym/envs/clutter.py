@@ -64,7 +64,8 @@ class BlinkingBallClutter(BlinkingBall):
 
 @dataclass(frozen=True)
 class BlinkingBallClutterHard(BlinkingBallClutter):
-    """Clutter as bright and as wide as the balls."""
+    """Slightly smaller balls, on clutter that is as bright as they are, and wider."""
 
+    radius: int = 7
     brightness: int = 255
     cell: int = 16

@@ -104,9 +104,12 @@ _CLUTTER_QUICK = (
     | {"scoring.ceiling_steps": 100}
 )
 
-# Under bright clutter the leading principal components are clutter, so they can't stand for the frame.
+# Under bright clutter the leading principal components are clutter, and the balls' colours come far later.
 _CLUTTER_HARD_QUICK = (
-    _CLUTTER_QUICK | section("r2r_concat", components=None) | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
+    _CLUTTER_QUICK
+    | section("r2r_concat", components=200, input_noise=0.1, blend=0.1)
+    | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
+    | section("decoder", components=160)
 )
 
 _PERIODS_QUICK = (
