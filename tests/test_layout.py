@@ -8,8 +8,8 @@ from tests.conftest import ROOT
 
 MAY_IMPORT = {
     "core": ["core"],
-    "envs": ["envs", "core.errors"],
-    "leaderboards": ["leaderboards", "core.errors"],
+    "envs": ["envs", "core"],
+    "leaderboards": ["leaderboards", "core"],
     "tokenizers": ["tokenizers", "core"],
     "worldmodels": ["worldmodels", "core"],
     "benchmarks": ["core", "envs", "leaderboards", "tokenizers", "worldmodels", "benchmarks"],

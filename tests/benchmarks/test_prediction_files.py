@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from jepagym.benchmarks import WindowDataset, export, score
-from jepagym.benchmarks.datasets.episode_files import list_episodes
 from jepagym.envs import DancingSprites
+from jepagym.envs.formats import list_episodes
 
 WORLD = DancingSprites()
 EPISODES = WORLD.episodes("test", np.arange(2))

@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 
 from jepagym.benchmarks import compare, leaderboard, run, submit, verify
 from jepagym.benchmarks.datasets.image_sets import ImageSet
-from jepagym.benchmarks.presets import resolve_settings
 from jepagym.benchmarks.tracks.pretraining.batches import Feed
 from jepagym.benchmarks.tracks.pretraining.data import tenth
 from jepagym.benchmarks.tracks.pretraining.probes import Labelled, knn_probe, linear_probe
@@ -20,6 +19,7 @@ from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, EvaluationConfig
 from jepagym.benchmarks.tracks.pretraining.track import CIFAR10
 from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Spec
+from jepagym.core.presets import resolve_settings
 from jepagym.leaderboards.submission import Evidence, read_submission
 from jepagym.tokenizers.augment import AugmentConfig, augment
 from jepagym.tokenizers.two_view import TwoViewConfig, TwoViewJEPA, TwoViewLIFSJEPA

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 from jepagym.benchmarks.network import reachable
 from jepagym.benchmarks.scoring import bootstrap
 from jepagym.benchmarks.scoring.exam import Exam
-from jepagym.benchmarks.scoring.frames import Chunk
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
+from jepagym.core.chunks import Chunk
 from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall, BlinkingBallHard, DancingSprites
 from jepagym.envs.ball_canvas import PALETTE

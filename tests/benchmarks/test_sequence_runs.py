@@ -12,13 +12,13 @@ import pytest
 import torch
 
 from jepagym.benchmarks import compare, load_run, run
-from jepagym.benchmarks.plugins import resolve_all
 from jepagym.benchmarks.run_folder import open_run
 from jepagym.benchmarks.tracks import TRACKS
 from jepagym.benchmarks.tracks.base import load_track
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Tokens
+from jepagym.core.plugins import resolve_all
 from jepagym.envs import BlinkingBall
 from tests.conftest import EXAMPLES
 

@@ -15,11 +15,12 @@ import pytest
 from jepagym.benchmarks import export, leaderboard, run, score, submit, verify
 from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.benchmarks.run_folder import open_run
+from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall
 from jepagym.leaderboards.ranking import rank
 from jepagym.leaderboards.submission import Evidence, json_schema
-from jepagym.leaderboards.tables import csv_text, markdown_text, number
+from jepagym.leaderboards.tables import markdown_text, number
 from tests.conftest import EXAMPLES, ROOT
 
 AWKWARD = "<b>x</b> | =1+1 [red] :smile: $a$"

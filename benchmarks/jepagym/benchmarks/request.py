@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.tracks import PRESETS
+from jepagym.core import PRESETS
 from jepagym.core.errors import require, require_whole, unknown
 from jepagym.leaderboards.schema import MAX_SEEDS
 

@@ -16,6 +16,7 @@ from jepagym.core import files
 from jepagym.core.config import flatten
 from jepagym.core.console import note
 from jepagym.core.errors import InputError, require
+from jepagym.core.files import is_litter
 from jepagym.leaderboards.schema import Results, read_results
 from jepagym.leaderboards.strict_json import read_json
 from jepagym.leaderboards.tables import Table
@@ -40,11 +41,6 @@ class Run:
 
 def short_key(description: Any) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:10]
-
-
-def is_litter(path: Path) -> bool:
-    """Hidden files, and what file managers and archivers leave behind."""
-    return path.name.startswith(".") or path.name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
 
 
 def require_empty(folder: Path, remedy: str = "Choose another --out.") -> None:

@@ -11,7 +11,6 @@ import torch
 from filelock import FileLock
 from torch import nn
 
-from jepagym.benchmarks.plugins import Plugin
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import claim, short_key
 from jepagym.core import __version__, checkpoint, distributed, files
@@ -20,6 +19,7 @@ from jepagym.core.console import note
 from jepagym.core.errors import require
 from jepagym.core.history import CHECKPOINT, History, summary_writer
 from jepagym.core.interfaces import Spec
+from jepagym.core.plugins import Plugin
 from jepagym.core.runtime import derive_seed, hardware, seeded
 from jepagym.core.training import TrainConfig, fit
 

@@ -1,3 +1,5 @@
 """What tokenizers and world models share: interfaces, configs, the training loop and checkpoints."""
 
 __version__ = "0.1.0"
+
+PRESETS = ("smoke", "quick", "full", "paper")

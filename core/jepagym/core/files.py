@@ -25,3 +25,8 @@ def atomic(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str | bytes) -> None:
     with atomic(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def is_litter(path: Path) -> bool:
+    """Hidden files, and what file managers and archivers leave behind."""
+    return path.name.startswith(".") or path.name.lower() in ("thumbs.db", "desktop.ini", "__macosx")

@@ -10,9 +10,14 @@ from torch import Tensor, nn
 
 __all__ = [
     "Agent",
+    "Clip",
+    "Codes",
     "DiscreteTokenizer",
+    "Dynamics",
     "Forecaster",
     "Losses",
+    "Method",
+    "Quantizer",
     "Spec",
     "Tokenizer",
     "Tokens",
@@ -23,13 +28,16 @@ __all__ = [
 Losses = Mapping[str, Tensor]
 """Named, already weighted terms. The training loop logs each and minimises their sum."""
 
+State = Any
+"""A tensor, or a tuple of them, batch first."""
+
 Form = Literal["indices", "vectors", "mean"]
 """What a world model predicts for a frame: each slot's index, each slot's vector, or the mean vector as one slot."""
 
 
 @dataclass(frozen=True)
 class Spec:
-    """What a factory is told, if it has a parameter named `spec`. The last three are for world models."""
+    """What a factory is told, if it has a parameter named `spec`. `slots` to `vocabulary` are for world models."""
 
     track: str
     frame_shape: tuple[int, int, int]  # height, width, 3
@@ -40,6 +48,15 @@ class Spec:
     slots: int = 0
     dim: int = 0
     vocabulary: int | None = None
+    action_space: Any = None  # Gymnasium's `Discrete` or a flat `Box`, in a world with actions
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: Tensor  # float [batch, time, 3, height, width] in [0, 1], on the device
+    actions: Tensor | None = (
+        None  # actions[:, t] leads from frame t to t + 1: int64 [batch, n], or float [batch, n, size]
+    )
 
 
 @dataclass(frozen=True)
@@ -78,6 +95,53 @@ class Agent(Protocol):
 
     def act(self, observations: NDArray[np.uint8]) -> Any:
         """From the current frames `[batch, height, width, 3]`, a guess of the next ones."""
+
+
+class Method(Protocol):
+    """One network with one loss, as an `nn.Module`. It may offer `Dynamics` in the place of `rollout`, or beside it.
+
+    Optional: `clip_length`, the frames in a training clip, which is otherwise two blocks; and the hooks of
+    `jepagym.core.training.fit`.
+    """
+
+    def loss(self, clip: Clip) -> Tensor | Losses: ...
+
+    def rollout(self, context: Clip, horizon: int) -> Tensor | Iterable[Tensor]:
+        """The next frames in the layout of `frames`, whole or in chunks of time. The actions run on to the horizon."""
+
+
+class Dynamics(Protocol):
+    """A state that can be stepped.
+
+    Optional: `decode(state)`, frames `[batch, 3, height, width]`, without which our decoder is trained to draw states;
+    `cost(state, goal)`, `[batch]`, which is otherwise a squared distance; and `key(state)`, equal for equal states.
+    """
+
+    def encode(self, clip: Clip) -> State:
+        """The state at the clip's last frame. A goal is a clip of one frame."""
+
+    def step(self, state: State, action: Tensor | None) -> State: ...
+
+
+@dataclass(frozen=True)
+class Codes:
+    vectors: Tensor  # [..., dim], differentiable with respect to the quantizer's input
+    indices: Tensor  # int64 [...]
+    penalty: Tensor  # a scalar, added to the tokenizer's loss
+
+
+class Quantizer(Protocol):
+    """An `nn.Module` that turns vectors `[..., dim]` into indices below `spec.vocabulary`.
+
+    Optional: `update(vectors, progress)` after each step, and `refit(vectors)` on a large sample after training.
+    """
+
+    def __call__(self, vectors: Tensor) -> Codes:
+        """While training."""
+
+    def nearest(self, vectors: Tensor) -> Tensor: ...
+
+    def lookup(self, indices: Tensor) -> Tensor: ...
 
 
 class Tokenizer(Protocol):

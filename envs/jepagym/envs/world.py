@@ -3,9 +3,10 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from gymnasium import Space
 from numpy.typing import NDArray
 
 Split = Literal["train", "val", "test"]
@@ -49,6 +50,15 @@ class World(ABC):
     @abstractmethod
     def frames(self, episodes: Ints, times: Ints) -> Frames:
         """Each episode's frames at its own times `[B, T]`, as a new array `[B, T, height, width, 3]`."""
+
+    @property
+    def action_space(self) -> Space[Any] | None:
+        """`Discrete` or a flat `Box`, in a world whose episodes have logged actions."""
+        return None
+
+    def actions(self, episodes: Ints, times: Ints) -> NDArray[Any] | None:
+        """What leads from each frame to the next: int64 `[B, T]`, or float32 `[B, T, size]`."""
+        return None
 
     def extent(self, split: Split) -> tuple[int, int] | None:
         """How many episodes the split has, and how many steps after their context, if they are not endless."""

@@ -1,10 +1,8 @@
 """Tables of figures, and their Markdown and CSV forms. Whatever a user named stays text in each."""
 
-import csv
 import html
-import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jepagym.core.errors import printable
@@ -66,16 +64,6 @@ class Table:
 def markdown_text(text: str) -> str:
     # An underscore inside a word is not emphasis, so names like discrete_jepa stay readable.
     return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(printable(text), quote=False))
-
-
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    def inert(value: object) -> object:  # a spreadsheet would run text that starts like a formula
-        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if formula else value
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert(value) for value in row] for row in rows)
-    return text.getvalue()
 
 
 def label(metric: str) -> str:

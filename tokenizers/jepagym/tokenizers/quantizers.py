@@ -5,7 +5,6 @@ refitted after training, and that library has no SoftVQ.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from jepagym.core.config import Share, config
 from jepagym.core.distributed import averaged, gathered
 from jepagym.core.errors import require
+from jepagym.core.interfaces import Codes
 
 SAME_DIRECTION = 1 - 1e-4  # a cosine
 
@@ -39,13 +39,6 @@ class QuantizerConfig:
     def __post_init__(self) -> None:
         require(2 <= self.codes <= 65_536, "codes must be from 2 to 65,536")
         require(self.kind != "fsq" or self.codes.bit_count() == 1, "fsq needs a power of two for codes")
-
-
-@dataclass(frozen=True)
-class Codes:
-    vectors: Tensor  # differentiable with respect to the input
-    indices: Tensor
-    penalty: Tensor
 
 
 class CosineCodebook(nn.Module):

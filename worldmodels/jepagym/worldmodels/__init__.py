@@ -9,4 +9,6 @@ WORLD_MODELS = {
     "r2r_avgpool": "jepagym.worldmodels.r2r:R2RAvgPool",
     "gru": "jepagym.worldmodels.gru:gru",
 }
+# Each is one network with one loss. Its factory takes `spec` and a `config` of its own.
+METHODS: dict[str, str] = {}
 ALIASES = {"r2r": "r2r_concat"}

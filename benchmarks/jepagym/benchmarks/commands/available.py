@@ -1,6 +1,7 @@
 """`jepagym list`."""
 
-from jepagym.benchmarks.tracks import PRESETS, SEQUENCE_TOKENIZERS, TRACKS
+from jepagym.benchmarks.tracks import SEQUENCE_TOKENIZERS, TRACKS
+from jepagym.core import PRESETS
 from jepagym.tokenizers import TWO_VIEW
 from jepagym.worldmodels import WORLD_MODELS
 

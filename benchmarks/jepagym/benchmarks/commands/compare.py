@@ -11,9 +11,10 @@ from jepagym.benchmarks.reports.plots import Estimate, interval_panels
 from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, require_same_conditions, short_key
 from jepagym.benchmarks.scoring.bootstrap import interval, resampled_means
 from jepagym.core import files
+from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import require
 from jepagym.leaderboards.schema import Figure
-from jepagym.leaderboards.tables import Cell, Column, Table, csv_text, figure_cell
+from jepagym.leaderboards.tables import Cell, Column, Table, figure_cell
 
 
 @dataclass(frozen=True)

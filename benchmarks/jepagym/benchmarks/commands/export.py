@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.datasets.episode_files import episode_stem, write_npz, write_pngs
 from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath, require_empty
 from jepagym.benchmarks.tracks.sequences.track import open_track
@@ -13,6 +12,9 @@ from jepagym.core import files
 from jepagym.core.console import progress
 from jepagym.core.errors import require, unknown
 from jepagym.envs import PROTOCOL
+from jepagym.envs.formats import episode_stem
+from jepagym.envs.formats.arrays import write_npz
+from jepagym.envs.formats.pngs import write_pngs
 from jepagym.envs.world import FactorWorld, span
 
 FORMAT_VERSION = 1

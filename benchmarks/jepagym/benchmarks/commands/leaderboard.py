@@ -5,9 +5,10 @@ from pathlib import Path
 
 import jepagym.leaderboards
 from jepagym.benchmarks.commands.verify import verify
-from jepagym.benchmarks.run_folder import AnyPath, is_litter
+from jepagym.benchmarks.run_folder import AnyPath
 from jepagym.core import files
 from jepagym.core.errors import InputError, require
+from jepagym.core.files import is_litter
 from jepagym.leaderboards.ranking import Board, Standing, boards
 from jepagym.leaderboards.site import pages
 from jepagym.leaderboards.tables import Table

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import AnyPath, Run, open_run
-from jepagym.benchmarks.tracks.base import load_track
+from jepagym.benchmarks.run_folder import AnyPath, Run
+from jepagym.benchmarks.tracks.launch import carry_out
 
 
 def run(
@@ -39,15 +39,3 @@ def run(
     """
     options = dict(locals())
     return carry_out(options.pop("track"), Request.of(**options))
-
-
-def carry_out(track: Any, request: Request) -> Run:
-    chosen = load_track(track)
-    from jepagym.core import distributed  # here, so that a wrong name is refused before torch has loaded
-    from jepagym.core.runtime import keep_freed_memory, pick_device
-
-    keep_freed_memory()
-    with distributed.joined(pick_device(request.device)):
-        finished = chosen.run(request)
-        folder = distributed.agreed(finished and finished.folder)
-        return finished or open_run(folder)

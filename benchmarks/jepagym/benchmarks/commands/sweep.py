@@ -15,8 +15,9 @@ from jepagym.benchmarks.sweeps.summary import Point
 from jepagym.benchmarks.tracks.base import load_track
 from jepagym.core import files
 from jepagym.core.console import note
+from jepagym.core.csv_text import csv_text
 from jepagym.leaderboards.strict_json import read_json
-from jepagym.leaderboards.tables import Table, csv_text
+from jepagym.leaderboards.tables import Table
 
 FORMAT_VERSION = 1
 MANIFEST = "sweep.json"

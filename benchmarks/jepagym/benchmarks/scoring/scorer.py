@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from jepagym.benchmarks.datasets.episode_files import as_uint8
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.exam import UNREADABLE, Exam, Scores
-from jepagym.benchmarks.scoring.frames import chunks, digests, distinct
 from jepagym.benchmarks.scoring.perceptual import Lpips
+from jepagym.core.chunks import chunks
 from jepagym.core.console import progress
+from jepagym.core.digests import digests, distinct
 from jepagym.core.errors import require_whole
 from jepagym.core.interfaces import Forecaster
+from jepagym.envs.formats.base import as_uint8
 from jepagym.envs.world import FactorWorld, Frames, PaletteWorld
 
 Source = Callable[[range, Frames], Any]

@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 
 from jepagym.benchmarks.datasets.image_sets import ImageSet
-from jepagym.benchmarks.presets import resolve_settings
 from jepagym.benchmarks.speed.timing import Race, peak_megabytes, rate
 from jepagym.benchmarks.tracks.pretraining.batches import Feed
 from jepagym.benchmarks.tracks.pretraining.data import Data, open_splits, random_images
 from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, Recipe
 from jepagym.benchmarks.tracks.pretraining.track import CIFAR10, IMAGENET, ImageTrack
 from jepagym.core.interfaces import Spec
+from jepagym.core.presets import resolve_settings
 from jepagym.core.runtime import autocast
 from jepagym.tokenizers.two_view import TwoViewJEPA
 

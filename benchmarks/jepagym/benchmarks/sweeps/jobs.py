@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.commands.run import carry_out
-from jepagym.benchmarks.plugins import is_name_or_path
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import RESULTS, is_litter, short_key
+from jepagym.benchmarks.run_folder import RESULTS, short_key
 from jepagym.benchmarks.stages import STAGES
+from jepagym.benchmarks.tracks.launch import carry_out
 from jepagym.core import __version__, files
 from jepagym.core.errors import InputError, require
+from jepagym.core.files import is_litter
+from jepagym.core.plugins import is_name_or_path
 
 Grid = Mapping[str, Sequence[Any]]
 

@@ -16,7 +16,6 @@ TRACKS = {
     "imagenet": "jepagym.benchmarks.tracks.pretraining.track:IMAGENET",
     "repair": "jepagym.benchmarks.tracks.repair.track:REPAIR",
 }
-PRESETS = ("smoke", "quick", "full", "paper")
 SEQUENCE_TOKENIZERS = (
     TOKENIZERS | CONTROLS | {"true_factors": "jepagym.benchmarks.tracks.sequences.true_factors:TrueFactors"}
 )

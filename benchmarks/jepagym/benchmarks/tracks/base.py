@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from jepagym.benchmarks.plugins import resolve
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks import TRACKS
 from jepagym.core.errors import require, unknown
+from jepagym.core.plugins import resolve
 from jepagym.leaderboards.schema import Metric
 from jepagym.leaderboards.submission import Submission
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jepagym.benchmarks.plugins import Plugin, resolve_all
-from jepagym.benchmarks.presets import Settings, resolve_settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.tracks.pretraining.recipe import METHODS, ROLES, Recipe
 from jepagym.core.config import as_dict
 from jepagym.core.errors import require, unknown
+from jepagym.core.plugins import Plugin, resolve_all
+from jepagym.core.presets import Settings, resolve_settings
 from jepagym.tokenizers import TWO_VIEW
 
 STUDIES = ("smoke_test", "comparison", "ablation", "diagnostics")

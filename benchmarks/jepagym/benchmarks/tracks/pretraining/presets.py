@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jepagym.benchmarks.presets import Settings, section
+from jepagym.core.presets import Settings, section
 
 # Both masked methods get the LIFS paper's projector and regularisers, so that they differ only by the operator.
 _MASKED = section("tokenizer.masks", kind="blocks") | section("tokenizer.weights", variance=25, covariance=1)

@@ -15,17 +15,9 @@ from jepagym.benchmarks.tracks.pretraining.batches import as_images
 from jepagym.benchmarks.tracks.pretraining.data import Data
 from jepagym.benchmarks.tracks.pretraining.rows import Row
 from jepagym.core import files
+from jepagym.core.csv_text import csv_text
 from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.tables import (
-    Cell,
-    Table,
-    budget_cells,
-    count_cell,
-    csv_text,
-    departures_table,
-    headline_columns,
-    label,
-)
+from jepagym.leaderboards.tables import Cell, Table, budget_cells, count_cell, departures_table, headline_columns, label
 from jepagym.tokenizers.lifs_jepa import LIFSJEPA
 
 TRAINING = ("prediction_loss", "loss", "embedding_variance")

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from jepagym.benchmarks.outside_models import load_network
-from jepagym.benchmarks.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
-from jepagym.benchmarks.presets import Settings, pick_preset, require_named_in_use, resolve_settings
 from jepagym.benchmarks.readouts import Readouts, write_readouts
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import REPORT, Run, publishing
@@ -26,6 +24,8 @@ from jepagym.benchmarks.tracks.pretraining.track import ImageTrack
 from jepagym.core import distributed, files
 from jepagym.core.config import as_dict
 from jepagym.core.interfaces import Spec
+from jepagym.core.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
+from jepagym.core.presets import Settings, pick_preset, require_named_in_use, resolve_settings
 from jepagym.core.runtime import pick_device, seeded
 from jepagym.envs import PROTOCOL
 from jepagym.leaderboards.schema import Conditions, Kind, Results

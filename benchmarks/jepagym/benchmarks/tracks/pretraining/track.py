@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jepagym.benchmarks.presets import Settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.benchmarks.tracks.pretraining import evidence, presets
 from jepagym.core.errors import InputError, require
+from jepagym.core.presets import Settings
 from jepagym.leaderboards.submission import Submission
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from jepagym.benchmarks.presets import section
 from jepagym.core.config import config
+from jepagym.core.presets import section
 from jepagym.core.training import TrainConfig
 from jepagym.tokenizers import TOKENIZERS
 from jepagym.tokenizers.settings import TokenizerConfig

@@ -17,9 +17,10 @@ from jepagym.benchmarks.tracks.repair.features import NAMES, Findings
 from jepagym.benchmarks.tracks.repair.metrics import band
 from jepagym.benchmarks.tracks.repair.outcome import Outcome
 from jepagym.core import files
+from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import printable
 from jepagym.leaderboards.schema import Metric, Results
-from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, csv_text, figure_cell, label
+from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, figure_cell, label
 
 CPU = torch.device("cpu")
 

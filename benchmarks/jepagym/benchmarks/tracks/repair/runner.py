@@ -9,8 +9,6 @@ from typing import Any
 import torch
 
 from jepagym.benchmarks.datasets.segmentation import find_pairs
-from jepagym.benchmarks.plugins import check_arguments_used, is_name_or_path, resolve_all
-from jepagym.benchmarks.presets import Settings, pick_preset, resolve_settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
@@ -27,6 +25,8 @@ from jepagym.core.config import as_dict
 from jepagym.core.errors import require, unknown
 from jepagym.core.interfaces import Spec
 from jepagym.core.layers import as_tensor
+from jepagym.core.plugins import check_arguments_used, is_name_or_path, resolve_all
+from jepagym.core.presets import Settings, pick_preset, resolve_settings
 from jepagym.core.runtime import hardware, pick_device
 from jepagym.core.training import endless
 from jepagym.envs import PROTOCOL, DancingSprites

@@ -9,7 +9,6 @@ from typing import Any
 from torch import nn
 
 from jepagym.benchmarks.outside_models import load_network
-from jepagym.benchmarks.plugins import Plugin, resolve
 from jepagym.benchmarks.run_folder import CONFIG
 from jepagym.benchmarks.stages import STAGES, WEIGHTS, build_stage
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter, TimmAdapter, TransformersAdapter
@@ -17,6 +16,7 @@ from jepagym.benchmarks.tracks.repair.official_ijepa import load_official
 from jepagym.core import checkpoint
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Spec, ViTAdapter
+from jepagym.core.plugins import Plugin, resolve
 from jepagym.core.runtime import seeded
 from jepagym.tokenizers import TOKENIZERS
 from jepagym.tokenizers.settings import TokenizerConfig

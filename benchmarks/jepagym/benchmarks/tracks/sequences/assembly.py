@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jepagym.benchmarks.plugins import Plugin
 from jepagym.benchmarks.stages import Stage, build_stage
 from jepagym.benchmarks.tracks.sequences.clips import encode
 from jepagym.benchmarks.tracks.sequences.decoding import (
@@ -26,6 +25,7 @@ from jepagym.benchmarks.tracks.sequences.true_factors import TrueFactors
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Form, Spec, Tokens
 from jepagym.core.layers import as_tensor
+from jepagym.core.plugins import Plugin
 from jepagym.core.runtime import seeded
 from jepagym.envs.world import DrawingWorld, PaletteWorld, World
 from jepagym.worldmodels.pixel_decoder import ColourDecoder, PixelDecoder

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jepagym.benchmarks.scoring.frames import digests, distinct
+from jepagym.core.digests import digests, distinct
 from jepagym.core.interfaces import Tokenizer, Tokens
 from jepagym.core.layers import as_tensor
 from jepagym.envs.world import Frames, Ints, Split, World

@@ -10,11 +10,11 @@ import torch
 
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.exam import Scores
-from jepagym.benchmarks.scoring.frames import digests, distinct
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.tracks.sequences.clips import Clips
 from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
 from jepagym.benchmarks.tracks.sequences.true_factors import TrueFactors
+from jepagym.core.digests import digests, distinct
 from jepagym.envs.world import Frames, World
 from jepagym.tokenizers.health import measure_health
 from jepagym.worldmodels.rollout import LoopingRollout

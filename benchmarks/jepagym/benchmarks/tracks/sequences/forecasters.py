@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jepagym.benchmarks.scoring.frames import as_array
+from jepagym.core.chunks import as_array
 from jepagym.core.errors import InputError, require
 from jepagym.core.interfaces import Agent
 from jepagym.envs.game import Game, game_for

@@ -19,8 +19,8 @@ from jepagym.benchmarks.tracks.sequences.rows import PipelineRow, Row
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core import files
 from jepagym.core.console import note
+from jepagym.core.csv_text import csv_text
 from jepagym.leaderboards.schema import Results
-from jepagym.leaderboards.tables import csv_text
 
 
 def make_scorer(

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from jepagym.benchmarks.plugins import Plugin, is_name_or_path
-from jepagym.benchmarks.presets import Settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.tracks.sequences import presets
-from jepagym.benchmarks.tracks.sequences.recordings import DEFAULT_CONTEXT, Recordings
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, TrackSource, world_keywords
 from jepagym.core.errors import InputError
+from jepagym.core.plugins import Plugin, is_name_or_path
+from jepagym.core.presets import Settings
 from jepagym.envs import check_world
+from jepagym.envs.recordings import DEFAULT_CONTEXT, Recordings
 from jepagym.envs.splits import check_split
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jepagym.benchmarks.scoring.frames import Chunk, digests, distinct
 from jepagym.benchmarks.stages import Stage
 from jepagym.benchmarks.tracks.sequences.clips import at_once, encode
 from jepagym.benchmarks.tracks.sequences.decoding import Decoding
+from jepagym.core.chunks import Chunk
+from jepagym.core.digests import digests, distinct
 from jepagym.core.errors import require, require_whole
 from jepagym.core.interfaces import Spec, Tokens
 from jepagym.envs.world import MAX_HORIZON, Frames

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
-from jepagym.benchmarks.presets import pick_preset, require_named_in_use, resolve_settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.tracks import SEQUENCE_TOKENIZERS
@@ -14,6 +12,8 @@ from jepagym.benchmarks.tracks.sequences.saved import SavedRun
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, TrackSource, without_world
 from jepagym.core.config import as_dict
 from jepagym.core.errors import require, unknown
+from jepagym.core.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
+from jepagym.core.presets import pick_preset, require_named_in_use, resolve_settings
 from jepagym.envs.world import FactorWorld
 from jepagym.worldmodels import ALIASES, WORLD_MODELS
 

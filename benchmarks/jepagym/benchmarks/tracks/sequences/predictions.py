@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jepagym.benchmarks.datasets.episode_files import EpisodeFile, as_uint8, episode_stem, find_episodes
 from jepagym.benchmarks.scoring.exam import Exam, Scores
 from jepagym.benchmarks.scoring.scorer import PAGE, Scorer
 from jepagym.core.errors import require
+from jepagym.envs.formats import episode_stem, find_episodes
+from jepagym.envs.formats.base import StoredEpisode, as_uint8
 from jepagym.envs.world import Frames
 
 
 @dataclass(frozen=True)
 class Predictions:
-    files: list[EpisodeFile]
+    files: list[StoredEpisode]
 
     @classmethod
     def open(cls, folder: Path, exam: Exam) -> "Predictions":
@@ -41,7 +42,7 @@ class Predictions:
         return scorer.score_source(source, name, batch=1)
 
 
-def _check_shape(file: EpisodeFile, exam: Exam) -> None:
+def _check_shape(file: StoredEpisode, exam: Exam) -> None:
     shape, world = file.shape(), exam.world
     channels_first = len(shape) == 4 and shape[1] == 3 != shape[3]
     require(

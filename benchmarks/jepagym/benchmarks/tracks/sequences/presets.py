@@ -2,7 +2,7 @@
 
 import math
 
-from jepagym.benchmarks.presets import Settings, section
+from jepagym.core.presets import Settings, section
 
 _LIFS_LOSS = section("lifs_jepa.weights", prediction=25, variance=25, covariance=1) | {"lifs_jepa.projector": 128}
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import torch
 
-from jepagym.benchmarks.plugins import Plugin, arguments_for, resolve
 from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath, read_config
 from jepagym.benchmarks.stages import STAGES
@@ -22,6 +21,7 @@ from jepagym.core import files
 from jepagym.core.config import changed, flatten
 from jepagym.core.errors import InputError, require
 from jepagym.core.interfaces import Spec
+from jepagym.core.plugins import Plugin, arguments_for, resolve
 from jepagym.core.runtime import pick_device
 from jepagym.envs.world import World
 from jepagym.leaderboards.strict_json import Strict, read_json, validated

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.presets import Settings
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam
 from jepagym.benchmarks.tracks.base import Recomputed, load_track
 from jepagym.core.errors import InputError, require, unknown
+from jepagym.core.presets import Settings
 from jepagym.envs import PROTOCOL
 from jepagym.envs.splits import check_split
 from jepagym.envs.world import World

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from jepagym.benchmarks.presets import Settings
 from jepagym.benchmarks.tracks.sequences.track import open_track
 from jepagym.core.errors import require, require_whole
+from jepagym.core.presets import Settings
 from jepagym.envs.splits import check_split
 from jepagym.envs.world import MAX_HORIZON, FactorWorld, span
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from jepagym.benchmarks.datasets.episode_files import EpisodeFile, as_uint8, list_episodes
 from jepagym.core.console import progress
 from jepagym.core.errors import require, require_whole
 from jepagym.envs.checks import MAX_CONTEXT
+from jepagym.envs.formats import list_episodes
+from jepagym.envs.formats.base import StoredEpisode, as_uint8
 from jepagym.envs.splits import draws
 from jepagym.envs.world import MAX_HORIZON, MAX_SIDE, SPLITS, Frames, Ints, Split, World
 
@@ -77,7 +78,7 @@ class Recordings(World):
     def fingerprint(self, episodes: Ints) -> str:
         return xxhash.xxh3_64_hexdigest(f"{self._reel.digest} {self.context} {episodes.tolist()}".encode())
 
-    def _check(self, file: EpisodeFile, least: int) -> None:
+    def _check(self, file: StoredEpisode, least: int) -> None:
         shape, (first, first_shape) = self._shapes[file], next(iter(self._shapes.items()))
         require(
             len(shape) == 4 and shape[3] == 3,
@@ -116,7 +117,7 @@ class Recordings(World):
             return Reel(np.memmap(reel, np.uint8, "r", shape=shape), digest.hexdigest())
 
 
-def _files(root: Path, split: Split) -> list[EpisodeFile]:
+def _files(root: Path, split: Split) -> list[StoredEpisode]:
     require((root / split).is_dir(), f"{root} has no folder {split}. Give it train, val and test.")
     files = list_episodes(root / split)
     require(files, f"{root / split} is empty. Add each episode as .npz, .npy or a folder of numbered PNG files.")

@@ -1,4 +1,4 @@
-"""Predictions as they arrive from outside: checked, never guessed at, and turned into uint8."""
+"""Predictions as they arrive from outside: whole or in chunks of time, checked and never guessed at."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-import xxhash
 from numpy.typing import NDArray
 
 from jepagym.core.errors import InputError, require
-from jepagym.envs.world import Ints
 
 
 @dataclass(frozen=True)
@@ -45,15 +43,3 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
         return np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} returned something that is not an array ({error}). Return an array.") from None
-
-
-def digests(rows: NDArray[Any]) -> list[bytes]:
-    """128 bits for each item along the first axis. Rollouts repeat themselves, and equal frames are handled once."""
-    return [xxhash.xxh3_128_digest(row) for row in np.ascontiguousarray(rows)]
-
-
-def distinct(keys: list[bytes]) -> tuple[Ints, Ints]:
-    """Where each distinct key first occurs, and each key's place among those."""
-    places: dict[bytes, int] = {}
-    inverse = np.array([places.setdefault(key, len(places)) for key in keys])
-    return np.unique(inverse, return_index=True)[1], inverse

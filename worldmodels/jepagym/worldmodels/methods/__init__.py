@@ -1,0 +1,1 @@
+"""Joint models: a file for each, with its config and its loss."""
