@@ -1,14 +1,15 @@
 """What `run` was asked to do."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from jepagym.core import PRESETS
+from jepagym.core import MAX_SEEDS, PRESETS
 from jepagym.core.errors import require, require_whole, unknown
-from jepagym.leaderboards.schema import MAX_SEEDS
+from jepagym.core.plugins import is_live
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Request:
     tensorboard: bool = False
     out: Path | None = None
     shared_stages: Path | None = None  # where the jobs of a sweep leave trained stages for each other
+    live_track: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -61,6 +63,14 @@ class Request:
     def models(self) -> list[Any]:
         """Everything that is named to be trained or scored."""
         return [*self.tokenizer, *self.world_model, *self.model, *self.agent]
+
+    @property
+    def has_live_objects(self) -> bool:
+        try:
+            json.dumps([self.args, self.settings])
+        except TypeError:
+            return True
+        return self.live_track or any(map(is_live, self.models))
 
     def seeds_or(self, count: int = 1) -> list[int]:
         return [int(seed) for seed in self.seeds or range(count)]  # NumPy's integers would hash to other streams

@@ -1,6 +1,7 @@
 """A run's folder. It belongs to one configuration, and to one process at a time."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -24,6 +25,8 @@ from jepagym.leaderboards.tables import Table
 FORMAT_VERSION = 1
 CONFIG, RESULTS, READOUTS, CURVES, REPORT = "config.json", "results.json", "readouts.npz", "curves.csv", "report.html"
 
+RECIPE, SUPERSEDED = "recipe.toml", "superseded"
+OUTPUTS = (RESULTS, READOUTS, CURVES, REPORT, "features.csv", "pictures")
 AnyPath = str | os.PathLike[str]
 
 
@@ -49,22 +52,6 @@ def require_empty(folder: Path, remedy: str = "Choose another --out.") -> None:
 
 
 @contextmanager
-def claim(out: Path | None, configuration: Mapping[str, Any]) -> Iterator[Path]:
-    """Yield the folder for this configuration: `out`, or by default `runs/<track>/<preset>-<short key>`."""
-    wanted = json.loads(json.dumps({"format_version": FORMAT_VERSION, **configuration}, default=repr))
-    folder = out or Path("runs", wanted["track"].replace(":", "."), f"{wanted['preset']}-{short_key(wanted)}")
-    if not (folder / CONFIG).exists():
-        require_empty(folder)
-    with locked(folder):
-        # A folder with nothing but its config is from a run that failed at once, and has nothing to lose.
-        if any(path.name != CONFIG and not is_litter(path) for path in folder.iterdir()):
-            _require_same(flatten(read_config(folder)), flatten(wanted), folder)
-        else:
-            files.write(folder / CONFIG, json.dumps(wanted, indent=2))
-        yield folder
-
-
-@contextmanager
 def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock", timeout=0)
     try:
@@ -84,51 +71,122 @@ def read_config(folder: Path) -> dict[str, Any]:
     return read_json(folder / CONFIG, "format_version", FORMAT_VERSION)
 
 
-def open_run(path: AnyPath) -> Run:
-    folder = Path(path)
-    require((folder / RESULTS).is_file(), f"{folder} has no {RESULTS}. Name the folder of a run that has finished.")
-    return Run(folder, read_results(folder / RESULTS))
+@contextmanager
+def claim(out: Path | None, configuration: Mapping[str, Any], afresh: bool = False) -> Iterator[Path]:
+    """Yield the folder for this configuration: `out`, or else its default. `afresh` passes over a finished default."""
+    wanted = _as_written(configuration)
+    folder = out or default_folder(configuration)
+    if out is None and afresh:
+        numbered = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
+        folder = next(each for each in itertools.chain([folder], numbered) if not (each / RESULTS).exists())
+    if not (folder / CONFIG).exists():
+        require_empty(folder)
+    with locked(folder):
+        # A folder with nothing but its config is from a run that failed at once, and has nothing to lose.
+        if any(path.name not in (CONFIG, RECIPE) and not is_litter(path) for path in folder.iterdir()):
+            _take_over(folder, wanted)
+        else:
+            files.write(folder / CONFIG, json.dumps(wanted, indent=2))
+        yield folder
+
+
+def default_folder(configuration: Mapping[str, Any]) -> Path:
+    """`runs/<track>/<preset>-<key>`. The first release left the digest out of the key, and its folders are kept."""
+    wanted = _as_written(configuration)
+    parent, without = Path("runs", wanted["track"].replace(":", ".")), _as_written({**configuration, "digest": None})
+    earlier, current = (parent / f"{wanted['preset']}-{short_key(each)}" for each in (without, wanted))
+    if (earlier / CONFIG).exists() and read_config(earlier).get("digest") in (None, wanted.get("digest")):
+        return earlier
+    return current
+
+
+def open_run(run: AnyPath) -> Run:
+    """A `Run` stands for the figures that it came with, even after a later run has used its folder."""
+    folder = Path(run)
+    if not isinstance(run, Run):
+        require((folder / RESULTS).is_file(), f"{folder} has no {RESULTS}. Name the folder of a run that has finished.")
+        return Run(folder, read_results(folder / RESULTS))
+    for candidate in [folder, *sorted(folder.glob(f"{SUPERSEDED}/*"))]:
+        if _has_same_figures(candidate / RESULTS, run.results):
+            return Run(candidate, read_results(candidate / RESULTS))
+    raise InputError(f"{folder} no longer holds the figures of this Run. Run it again, with an `out` of its own.")
 
 
 def require_same_conditions(runs: Sequence[Run]) -> None:
-    first, *others = runs
-    for other in others:
-        for key, value in first.results.conditions():
-            require(
-                getattr(other.results, key) == value,
-                f"{first.folder} and {other.folder} were not scored on the same test: {key} is {value!r} and "
-                f"{getattr(other.results, key)!r}. Score them with the same flags.",
+    for first, other in itertools.combinations(runs, 2):
+        if key := first.results.difference(other.results):
+            raise InputError(
+                f"{first.folder} and {other.folder} were not scored on the same test: {key} is "
+                f"{getattr(first.results, key)!r} and {getattr(other.results, key)!r}. Score them with the same flags."
             )
 
 
 @contextmanager
 def publishing(folder: Path, results: Results) -> Iterator[None]:
-    """Write the other outputs inside this block. `results.json` comes last, so it never describes stale ones."""
-    earlier = folder / RESULTS
-    if earlier.exists():
-        if not _has_same_figures(earlier, results):
-            kept = folder / "superseded" / short_key(earlier.read_bytes().hex())
-            kept.mkdir(parents=True, exist_ok=True)
-            for path in filter(Path.is_file, (folder / name for name in (CONFIG, RESULTS, READOUTS, CURVES, REPORT))):
-                shutil.copy2(path, kept)
-            note(f"The figures have changed. The earlier ones are kept in {kept}")
-        earlier.unlink()
-    yield
-    files.write(earlier, results.model_dump_json(indent=1))
+    """Write the other outputs inside this block. `results.json` comes last, so it never describes stale ones.
+
+    Earlier outputs are moved aside first, which needs no room on the disk, and are put back if a write fails.
+    """
+    content = results.model_dump_json(indent=1)
+    if not (folder / RESULTS).exists():
+        yield
+        files.write(folder / RESULTS, content)
+        return
+    kept = folder / SUPERSEDED / short_key((folder / RESULTS).read_bytes().hex())
+    kept.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(folder / CONFIG, kept / CONFIG)
+    try:
+        _move(OUTPUTS, folder, kept)
+        yield
+        files.write(folder / RESULTS, content)
+    except BaseException:
+        _move(OUTPUTS[::-1], kept, folder)
+        _remove(kept)
+        raise
+    if _has_same_figures(kept / RESULTS, results):
+        _remove(kept)
+    else:
+        note(f"The figures, or the models behind them, have changed. The earlier ones are kept in {kept}")
+
+
+def _move(names: Sequence[str], source: Path, target: Path) -> None:
+    for name in names:
+        if (source / name).exists():
+            shutil.rmtree(target / name, ignore_errors=True)  # a folder can't be moved over another
+            (source / name).replace(target / name)
+
+
+def _remove(kept: Path) -> None:
+    shutil.rmtree(kept)
+    if not any(kept.parent.iterdir()):
+        kept.parent.rmdir()
 
 
 def _has_same_figures(path: Path, results: Results) -> bool:
     try:
-        earlier = read_results(path)
+        stored = read_results(path)
     except InputError:
         return False
-    return [entry.metrics for entry in earlier.entries] == [entry.metrics for entry in results.entries]
+    ours, theirs = ([(each.metrics, each.provenance) for each in own.entries] for own in (results, stored))
+    return ours == theirs
 
 
-def _require_same(found: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
-    for key in found | wanted:
+def _as_written(configuration: Mapping[str, Any]) -> dict[str, Any]:
+    present = {key: value for key, value in configuration.items() if key != "digest" or value is not None}
+    return dict(json.loads(json.dumps({"format_version": FORMAT_VERSION, **present}, default=repr)))
+
+
+def _take_over(folder: Path, wanted: dict[str, Any]) -> None:
+    """Refuse a folder of another configuration. One from before digests is given its digest."""
+    stored = read_config(folder)
+    lacks_digest = "digest" in wanted and "digest" not in stored
+    found, flat = flatten(stored | {"digest": wanted["digest"]} if lacks_digest else stored), flatten(wanted)
+    for key in found | flat:
         require(
-            found.get(key) == wanted.get(key),
+            found.get(key) == flat.get(key),
             f"{folder} holds a run with another configuration: {key} is {found.get(key)!r} there and "
-            f"{wanted.get(key)!r} here. Nothing was changed. Choose another --out.",
+            f"{flat.get(key)!r} here. Nothing was changed. Choose another --out.",
         )
+    if lacks_digest:
+        note(f"{folder} has no digest of its data. If you have edited the data since, choose another --out.")
+        files.write(folder / CONFIG, json.dumps(wanted, indent=2))

@@ -15,7 +15,7 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def config(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass whose annotations are checked on construction."""
+    """Make a frozen dataclass whose annotations are checked on construction. A field's comment is its help."""
     rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
     return cast(type[T], pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules))
 
@@ -28,10 +28,11 @@ def as_dict(settings: Any) -> dict[str, Any]:
 def changed(settings: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """A copy with values replaced by dotted key. All changes apply at once, so they may depend on each other."""
     values = as_dict(settings)
+    known = flatten(values)
     for key, value in changes.items():
         *parents, leaf = key.split(".")
-        if key not in flatten(as_dict(settings)):
-            raise unknown("--set key", prefix + key, (prefix + known for known in flatten(as_dict(settings))))
+        if key not in known:
+            raise unknown("--set key", prefix + key, (prefix + each for each in known))
         section = values
         for parent in parents:
             section = section[parent]
@@ -57,3 +58,43 @@ def departures(settings: Any, *names: str) -> list[str]:
     """Those of the named fields that are off their defaults, which are the paper's method."""
     defaults = {field.name: field.default for field in dataclasses.fields(settings)}
     return [f"{name}={getattr(settings, name)}" for name in names if getattr(settings, name) != defaults[name]]
+
+
+def added(default: T, *, was: Any = dataclasses.MISSING) -> T:
+    """Declare a field that released configs lack. `was` is the value that they meant, if not the default."""
+    return dataclasses.field(default=default, metadata={"was": default if was is dataclasses.MISSING else was})
+
+
+def as_stored(settings: Any) -> dict[str, Any]:
+    """The config as the first release would have written it, so that the same settings keep the same keys.
+
+    An added field is left out while it has its old value. A class lists the fields that it has dropped in `RETIRED`.
+    """
+    stored = as_dict(settings)
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if "was" in field.metadata and value == field.metadata["was"]:
+            del stored[field.name]
+        elif dataclasses.is_dataclass(value):
+            stored[field.name] = as_stored(value)
+    return stored | dict(getattr(settings, "RETIRED", {}))
+
+
+def from_stored(kind: type[T], stored: Mapping[str, Any]) -> T:
+    """A config from any release's file."""
+    try:
+        return kind(**_current(kind, stored))
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"])
+        raise InputError(f"The stored setting {key} can't be read: {problem['msg']}. Upgrade jepagym.") from None
+
+
+def _current(kind: Any, stored: Mapping[str, Any]) -> dict[str, Any]:
+    values = {key: value for key, value in stored.items() if key not in getattr(kind, "RETIRED", {})}
+    for field in dataclasses.fields(kind):
+        if field.name not in values and "was" in field.metadata:
+            values[field.name] = field.metadata["was"]
+        elif field.name in values and dataclasses.is_dataclass(field.default):
+            values[field.name] = _current(type(field.default), values[field.name])
+    return values

@@ -13,7 +13,8 @@ from typing import Any
 
 from jepagym.core.errors import InputError, require, unknown
 
-ROLES = ("model", "agent", "tokenizer", "world_model")
+ROLES = ("model", "agent", "tokenizer", "quantizer", "world_model", "method", "planner")
+TRAINED_ROLES = ("tokenizer", "quantizer", "world_model", "method")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Plugin:
     factory: Callable[..., Any]
     builtin: bool = False
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    instance: Any = None  # the live object, if one was given
+    trained: list[Any] = field(default_factory=list, compare=False)  # weak references to what it has built to be trained
 
     def offered(self, **values: Any) -> "Plugin":
         """With those of the values that a built-in factory asks for. A user's factory is never shown them."""
@@ -61,9 +64,9 @@ def resolve(role: str, given: Any, builtins: Mapping[str, str], arguments: Mappi
     if inspect.isclass(given) or inspect.isroutine(given):
         return Plugin(role, f"{given.__module__}:{given.__name__}", given, arguments=arguments_for(role, arguments))
     name = f"{type(given).__module__}:{type(given).__name__}"
-    # Each seed trains its own copy of a live tokenizer or world model, and the caller's stays as it was.
-    trained = role in ("tokenizer", "world_model") and hasattr(given, "loss")
-    return Plugin(role, name, (lambda: copy.deepcopy(given)) if trained else (lambda: given))
+    # Each seed trains its own copy, and the caller's stays as it was.
+    trained = role == "quantizer" or (role in TRAINED_ROLES and hasattr(given, "loss"))
+    return Plugin(role, name, (lambda: _copy(given, name)) if trained else (lambda: given), instance=given)
 
 
 def resolve_all(
@@ -84,6 +87,11 @@ def is_name_or_path(given: Any) -> bool:
     return isinstance(given, os.PathLike) or (isinstance(given, str) and (":" not in given or Path(given).exists()))
 
 
+def is_live(given: Any) -> bool:
+    """An object, class or function, which can't be named again in another process or a later run."""
+    return not isinstance(given, str | os.PathLike)
+
+
 def arguments_for(role: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     shared = {key: value for key, value in arguments.items() if "." not in key}
     own = {key.split(".", 1)[1]: value for key, value in arguments.items() if key.startswith(f"{role}.")}
@@ -99,6 +107,16 @@ def check_arguments_used(arguments: Mapping[str, Any], plugins: Sequence[Plugin]
             any(name in plugin.arguments and role in ("", plugin.role) for plugin in plugins),
             f"--arg {key} reaches no module:factory. Built-in models are changed with --set.",
         )
+
+
+def _copy(model: Any, name: str) -> Any:
+    # weight_norm and pruning keep a computed tensor as an attribute. torch can't copy it, and computes it again.
+    modules = model.modules() if hasattr(model, "modules") else []
+    computed = [value for module in modules for value in vars(module).values() if getattr(value, "grad_fn", None)]
+    try:
+        return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"{name} can't be copied for each seed ({error}). Give a function that makes it.") from None
 
 
 def _import_factory(target: str) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -17,27 +17,31 @@ from jepagym.core import distributed
 from jepagym.core.config import Share, config
 from jepagym.core.console import note, progress
 from jepagym.core.errors import require
+from jepagym.core.flops import count_flops
 from jepagym.core.history import CHECKPOINT, History, Recorder, resume
+from jepagym.core.memory import out_of_memory
+from jepagym.core.modes import start_training, unchanged
 from jepagym.core.runtime import Precision, autocast, derive_seed, seed_torch, seeded
 
 Batch = TypeVar("Batch")
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 LOG_ROWS = 100
+WATCHES = 8  # at most, and one for every five steps
 
 
 @config
 class TrainConfig:
-    steps: NonNegativeInt = 1000
-    batch_size: Annotated[int, Field(ge=2)] = 32  # batch statistics need two samples
-    lr: PositiveFloat = 1e-3
-    warmup: Share = 0.05  # of the steps; then cosine to zero
-    weight_decay: NonNegativeFloat = 0.01
-    betas: tuple[Beta, Beta] = (0.9, 0.999)
-    clip: PositiveFloat = 1.0
-    optimizer: Literal["adamw", "adam", "lars"] = "adamw"
-    precision: Precision = "auto"
-    log_every: PositiveInt | None = None  # by default, a hundred rows in all
+    steps: NonNegativeInt = 1000  # of the optimizer; 0 leaves the stage untrained
+    batch_size: Annotated[int, Field(ge=2)] = 32  # over all processes; batch statistics need two
+    lr: PositiveFloat = 1e-3  # the peak learning rate
+    warmup: Share = 0.05  # the share of steps in which the rate rises, before a cosine to zero
+    weight_decay: NonNegativeFloat = 0.01  # on every weight
+    betas: tuple[Beta, Beta] = (0.9, 0.999)  # Adam's; LARS takes the first as its momentum
+    clip: PositiveFloat = 1.0  # the gradient's largest norm
+    optimizer: Literal["adamw", "adam", "lars"] = "adamw"  # the update rule
+    precision: Precision = "auto"  # auto is bfloat16 where the device has it, and else float32
+    log_every: PositiveInt | None = None  # steps; by default the log has a hundred rows
 
 
 def endless(sample: Callable[[], Batch]) -> Callable[[int], Iterator[Batch]]:
@@ -57,6 +61,8 @@ def fit(
     label: str,
     sample: Callable[[], Any] | None = None,
     tensorboard: bool = False,
+    keep_in_eval: Sequence[nn.Module] = (),
+    watch: Callable[[], Mapping[str, float]] | None = None,
 ) -> History:
     """Train `model` on `batches(first_step)`, resuming from a checkpoint in `folder` if there is one.
 
@@ -69,22 +75,27 @@ def fit(
     - `after_step(progress)` gets the share of steps done;
     - `monitor()` returns further figures for the log;
     - `own_schedules()` returns `(parameters, lr, warmup)` for parameters with a schedule of their own.
+
+    `watch` is called a few times, in eval mode, for further figures. It has no effect on the weights.
     """
     _call_with_sample(model.to(device), "before_training", sample, seed)
     history = History()
     if settings.steps:
+        _fill_lazy_layers(model, batches, seed)
         optimizer = _optimizer(model, settings)
         if (folder / CHECKPOINT).exists():
             history = resume(model, optimizer, folder / CHECKPOINT)
             note(f"{label}: resuming at step {history.step:,}")
         writer = distributed.is_writer()
+        start_training(model, but=keep_in_eval)
         with (
             seeded(seed),
+            out_of_memory(f"{label} ran out of memory. Lower its train.batch_size, width or depth."),
             distributed.shared_batch_norm(model),
             closing(Recorder(folder, history, tensorboard and writer)) as recorder,
             progress(label, settings.steps, history.step) as advance,
         ):
-            for row in _steps(model.train(), optimizer, batches(history.step), settings, history, seed, device):
+            for row in _steps(model, optimizer, batches(history.step), settings, history, seed, device):
                 advance(1, f"loss {history.rows[-1]['loss']:.4f}" if history.rows else "")
                 if row is not None:
                     require(
@@ -92,6 +103,8 @@ def fit(
                         f"{label} diverged: the loss is {row['loss']} by step {history.step}. Lower its train.lr.",
                     )
                     if writer:
+                        if watch is not None and _is_watched(history, settings.steps):
+                            row |= _watched(model, watch, seed)
                         recorder.log()
                 if writer:
                     recorder.save_if_due(model, optimizer)
@@ -123,7 +136,7 @@ def _steps(
         batch = next(batches)
         with autocast(device, settings.precision):
             losses = objective(batch)
-        terms = {"loss": losses} if isinstance(losses, Tensor) else {"loss": sum(losses.values()), **losses}
+        terms = with_total(losses)
         optimizer.zero_grad()
         terms["loss"].backward()
         nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
@@ -144,6 +157,45 @@ def _steps(
                 row |= model.monitor() if hasattr(model, "monitor") else {}
             history.rows.append(row)
         yield row
+
+
+
+
+def with_total(losses: Any) -> dict[str, Any]:
+    """The named terms, after `loss`: their sum, unless the model gives a total of its own under that name."""
+    return {"loss": losses} if isinstance(losses, Tensor) else {"loss": sum(losses.values()), **losses}
+
+
+def _is_watched(history: History, steps: int) -> bool:
+    """Whether the latest row is the first of a new stretch of training."""
+    watches = min(WATCHES, steps // 5)
+    earlier = history.rows[-2]["step"] if len(history.rows) > 1 else 0
+    return history.step * watches // steps > earlier * watches // steps
+
+
+def _watched(model: nn.Module, watch: Callable[[], Mapping[str, float]], seed: int) -> Mapping[str, float]:
+    with unchanged(model), seeded(seed, "watch"), distributed.alone(), torch.no_grad():
+        model.eval()
+        return watch()
+
+
+def _fill_lazy_layers(model: Any, batches: Callable[[int], Iterator[Any]], seed: int) -> None:
+    """A lazy layer draws its weights at its first call, which must come before the optimizer and any checkpoint."""
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        with unchanged(model), seeded(seed, "lazy layers"), distributed.alone(), torch.no_grad():
+            model.eval().loss(next(batches(0)))
+
+
+@torch.enable_grad()
+def step_flops(model: Any, batches: Callable[[int], Iterator[Any]], keep_in_eval: Sequence[nn.Module] = ()) -> int:
+    """Of one forward and backward pass over a whole batch. The model is left as it is."""
+    with unchanged(model), seeded("flops"):
+        start_training(model, but=keep_in_eval)
+        batch = next(batches(0))
+        with distributed.alone():
+            flops = count_flops(lambda: with_total(model.loss(batch))["loss"].backward())
+    model.zero_grad()
+    return flops * distributed.size()
 
 
 class _Objective(nn.Module):

@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt
 
+from jepagym.core import MAX_SEEDS
+from jepagym.leaderboards.provenance import Provenance, Text
 from jepagym.leaderboards.strict_json import Strict, read_json, validated
 
 SCHEMA_VERSION = 1
-MAX_SEEDS = 32
 
-Text = Annotated[str, Field(max_length=2000)]
-Kind = Literal["pipeline", "model", "agent", "predictions", "reference"]
+Count = Annotated[int, Field(ge=0, le=10**15)]
+Size = Annotated[int, Field(ge=1, le=10**15)]
+Kind = Literal["pipeline", "method", "model", "agent", "predictions", "reference"]
 
 
 class Figure(Strict):
@@ -31,11 +33,12 @@ class Metric(Figure):
 class Budget(Strict):
     """What went into a model, for one seed. Null where it is not known."""
 
-    parameters: Annotated[int, Field(ge=0, le=10**15)] | None = None
-    training_steps: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    parameters: Count | None = None
+    training_steps: Count | None = None
     seconds: NonNegativeFloat | None = None
+    flops: NonNegativeFloat | None = None  # of training
     hardware: Text | None = None
-    clip_length: PositiveInt | None = None
+    clip_length: Size | None = None
     uses_labels: bool | None = None
     bits_per_frame: NonNegativeFloat | None = None
 
@@ -43,13 +46,14 @@ class Budget(Strict):
 class Entry(Budget):
     name: Text
     kind: Kind
-    seeds: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=MAX_SEEDS)]
+    seeds: Annotated[list[Count], Field(min_length=1, max_length=MAX_SEEDS)]
     metrics: dict[Text, Metric | None]
     unavailable: dict[Text, Text] = {}
     departures: list[Text] = []
     notes: list[Text] = []
     versions: dict[Text, Text] = {}
     diagnostics: dict[str, JsonValue] = {}
+    provenance: Provenance | None = None  # null for a reference row, and in the first release's files
 
 
 class Conditions(Strict):
@@ -58,11 +62,20 @@ class Conditions(Strict):
     track: Text
     protocol: Text
     split: Literal["val", "test"]
-    episodes: PositiveInt | None = None
-    horizon: PositiveInt | None = None
-    images: dict[Text, NonNegativeInt] | None = None
+    episodes: Size | None = None
+    horizon: Size | None = None
+    images: dict[Text, Count] | None = None
     changes: dict[Text, JsonValue] = {}  # settings that differ from the track's protocol
     fingerprint: Text
+    digest: Text | None = None  # "version:checksum" of all the data, where the fingerprint covers only a part
+
+    def difference(self, other: "Conditions") -> str | None:
+        """The first field that differs. The first release's files have no digest, and so can't differ in it."""
+        for name in Conditions.model_fields:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if ours != theirs and (name != "digest" or (ours and theirs)):
+                return name
+        return None
 
 
 class Results(Conditions):

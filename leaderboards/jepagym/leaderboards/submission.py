@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
 from jepagym.core.errors import InputError, require
-from jepagym.leaderboards.schema import Conditions, Entry, Text
+from jepagym.leaderboards.provenance import Text
+from jepagym.leaderboards.schema import Conditions, Entry
 from jepagym.leaderboards.strict_json import Strict, read_json, validated
 
 SCHEMA_VERSION = 1
