@@ -95,7 +95,11 @@ def build_stage(
     plugin: Plugin, spec: Spec, settings: Any, needs: Sequence[str], upstream: Stage | None = None
 ) -> Stage:
     copies = 4 if plugin.builtin and spec.device == "cpu" else 1  # with gradients, and Adam's two moments
-    with seeded(spec.seed, plugin.role, "weights"), torch.enable_grad(), fitting_in_memory(plugin.name, plugin.role, copies):
+    with (
+        seeded(spec.seed, plugin.role, "weights"),
+        torch.enable_grad(),
+        fitting_in_memory(plugin.name, plugin.role, copies),
+    ):
         model = plugin.build(spec, settings, needs)
         keep_in_eval = held_in_eval(model) if isinstance(model, nn.Module) else []
         if isinstance(model, nn.Module):

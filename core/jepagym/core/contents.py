@@ -86,7 +86,7 @@ def shown(value: Any) -> str:
         return f"<{type(value).__name__} {weights_checksum(value)}>"
     if inspect.isroutine(value):
         return f"<{value.__name__} {source_checksum(value)}>"
-    if type(value).__repr__ is object.__repr__:  # which gives an address
+    if repr(value) == object.__repr__(value):  # which gives an address
         return f"<{type(value).__name__} {constructor_arguments(value)}>"[:500]
     text = repr(value)
     return text if len(text) <= 500 else f"{text[:400]}... {xxhash.xxh3_64_hexdigest(text.encode())}"

@@ -16,10 +16,6 @@ def free_memory() -> int:
     return int(psutil.virtual_memory().available)
 
 
-
-
-
-
 @contextmanager
 def fitting_in_memory(name: str, section: str, copies: int) -> Iterator[None]:
     """Build a model in this block. Its weights are counted as they are allocated, before they are written."""

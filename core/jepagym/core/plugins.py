@@ -25,7 +25,9 @@ class Plugin:
     builtin: bool = False
     arguments: Mapping[str, Any] = field(default_factory=dict)
     instance: Any = None  # the live object, if one was given
-    trained: list[Any] = field(default_factory=list, compare=False)  # weak references to what it has built to be trained
+    trained: list[Any] = field(
+        default_factory=list, compare=False
+    )  # weak references to what it has built to be trained
 
     def offered(self, **values: Any) -> "Plugin":
         """With those of the values that a built-in factory asks for. A user's factory is never shown them."""

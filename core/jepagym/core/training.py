@@ -159,8 +159,6 @@ def _steps(
         yield row
 
 
-
-
 def with_total(losses: Any) -> dict[str, Any]:
     """The named terms, after `loss`: their sum, unless the model gives a total of its own under that name."""
     return {"loss": losses} if isinstance(losses, Tensor) else {"loss": sum(losses.values()), **losses}
