@@ -1,0 +1,128 @@
+"""What planning, training and the Gymnasium classes know of a world in which actions matter."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
+
+from jepagym.core.errors import require
+from jepagym.envs.splits import draws
+from jepagym.envs.world import Frames, Ints, Split
+
+Actions = NDArray[Any]
+"""int64 `[B]`, or float32 `[B, size]`."""
+Flags = NDArray[np.bool_]
+
+MAX_DISTANCE = 1000
+MOST_ATTEMPTS = 2**14
+
+
+class ControlWorld(ABC):
+    """A batched simulator with goals. A state is a row of integers, so a replay ends in the same state anywhere."""
+
+    persistence = 0.5  # how often the random policy repeats its last action
+
+    @property
+    @abstractmethod
+    def frame_shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    @abstractmethod
+    def action_space(self) -> Space[Any]:
+        """`Discrete`, or a flat and bounded `Box`."""
+
+    @property
+    @abstractmethod
+    def distances(self) -> Sequence[int]:
+        """The distances at which goals are set, rising."""
+
+    @abstractmethod
+    def tasks(self, split: Split, numbers: Ints, distance: int) -> tuple[Ints, Ints]:
+        """Start states and goal states `[B, integers]` that far apart. Each pair depends on its own number alone."""
+
+    @abstractmethod
+    def step(self, states: Ints, actions: Actions) -> Ints:
+        """The next states, as a new array."""
+
+    @abstractmethod
+    def frames(self, states: Ints) -> Frames:
+        """A new array `[B, height, width, 3]`."""
+
+    @abstractmethod
+    def distance(self, states: Ints, goals: Ints) -> Ints:
+        """The steps that `best_actions` needs from each state, `[B]`. It is 0 for a success."""
+
+    def reached(self, states: Ints, goals: Ints) -> Flags:
+        """Override this if success is quicker to tell than the distance."""
+        return self.distance(states, goals) == 0
+
+    def cost(self, states: Ints, goals: Ints) -> NDArray[Any]:
+        """The true distance, as a planner is told it. Override this if there is a finer or quicker measure."""
+        return self.distance(states, goals)
+
+    def best_actions(self, states: Ints, goals: Ints) -> Actions:
+        """The oracle's next actions. A world with a `Box` must override this."""
+        space = self.action_space
+        require(isinstance(space, Discrete), "its actions are continuous, so it needs best_actions(states, goals).")
+        assert isinstance(space, Discrete)
+        return best_of(self, states, goals, np.arange(space.n))
+
+    def starts(self, split: Split, numbers: Ints) -> Ints:
+        """Where the random policy's clips begin."""
+        return self.tasks(split, numbers, self.distances[0])[0]
+
+    def key(self, states: Ints) -> Ints:
+        """The states without any columns that only change how they look, such as a seed for noise."""
+        return states
+
+
+class ReadableControlWorld(ControlWorld):
+    """A control world whose frames can be read back, so that forecasts of it have an event accuracy."""
+
+    @property
+    @abstractmethod
+    def factors(self) -> Mapping[str, int]:
+        """Each factor's name and number of values."""
+
+    @abstractmethod
+    def events(self, states: Ints) -> Ints:
+        """The factors of each state, `[B, factors]`."""
+
+    @abstractmethod
+    def read(self, starts: Ints, frames: Frames) -> Ints:
+        """The events `[B, T, factors]` that each episode's frames show, with -1 for a factor that can't be read."""
+
+
+def budget(distance: Any) -> Any:
+    """The steps that an episode may take."""
+    return 2 * distance + 4
+
+
+def best_of(world: ControlWorld, states: Ints, goals: Ints, choices: Actions) -> Actions:
+    """For each state, the first of `choices` after which the cost is lowest."""
+    count = len(choices)
+    after = world.step(states.repeat(count, axis=0), choices[np.tile(np.arange(count), len(states))])
+    return choices[world.cost(after, goals.repeat(count, axis=0)).reshape(-1, count).argmin(axis=1)]
+
+
+def first_accepted(purpose: str, numbers: Ints, propose: Callable[[Ints], tuple[Ints, Flags]]) -> Ints:
+    """Rejection sampling, in which each number's row depends on that number alone.
+
+    From random keys `[n]`, `propose` gives rows `[n, integers]`, and which of them are acceptable.
+    """
+    found: dict[int, Ints] = {}
+    pending, tried = np.unique(numbers), 0
+    while len(pending):
+        require(tried < MOST_ATTEMPTS, f"No episode was found for {purpose}. Choose a shorter distance.")
+        attempts = max(1, 256 // len(pending))  # NumPy's cost for each call is most of a small batch's
+        keys = draws(purpose, np.add.outer(pending * 2 * MOST_ATTEMPTS, tried + np.arange(attempts)).ravel(), 1)
+        rows, accepted = propose(keys[:, 0])
+        rows, accepted = rows.reshape(len(pending), attempts, -1), accepted.reshape(len(pending), attempts)
+        done = accepted.any(axis=1)
+        found.update(zip(pending[done].tolist(), rows[done, accepted[done].argmax(axis=1)], strict=True))
+        pending, tried = pending[~done], tried + attempts
+    return np.stack([found[number] for number in numbers.tolist()])
