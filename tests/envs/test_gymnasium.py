@@ -10,7 +10,7 @@ from stable_baselines3.common import env_checker
 import jepagym.envs  # noqa: F401
 from jepagym.core.errors import InputError
 
-IDS = [name for name in gymnasium.registry if name.startswith("jepagym/")]
+IDS = [name for name, spec in gymnasium.registry.items() if spec.entry_point == "jepagym.envs.gym_env:SequenceEnv"]
 BALLS = "jepagym/BlinkingBall-v1"
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,8 +7,13 @@ import gymnasium
 from jepagym.envs.blinking_ball import BlinkingBall, BlinkingBallHard
 from jepagym.envs.checks import check_world
 from jepagym.envs.clutter import BlinkingBallClutter, BlinkingBallClutterHard
+from jepagym.envs.control import ControlWorld, ReadableControlWorld
 from jepagym.envs.dancing_sprites import DancingSprites
+from jepagym.envs.logged_play import random_play
 from jepagym.envs.periods import BlinkingBallPeriods
+from jepagym.envs.switch_maze import SwitchMaze
+from jepagym.envs.switch_maze_hard import SwitchMazeHard
+from jepagym.envs.two_rooms import TwoRooms
 from jepagym.envs.world import DrawingWorld, FactorWorld, World
 
 __all__ = [
@@ -17,11 +22,18 @@ __all__ = [
     "BlinkingBallClutterHard",
     "BlinkingBallHard",
     "BlinkingBallPeriods",
+    "ControlWorld",
     "DancingSprites",
     "DrawingWorld",
     "FactorWorld",
+    "ReadableControlWorld",
+    "SwitchMaze",
+    "SwitchMazeHard",
+    "TwoRooms",
     "World",
     "check_world",
+    "random_play",
+    "register_control_world",
     "register_world",
 ]
 
@@ -38,6 +50,16 @@ def register_world(id: str, world: str | Callable[..., World]) -> None:
     )
 
 
+def register_control_world(id: str, world: str | Callable[..., ControlWorld]) -> None:
+    """The same for a control world."""
+    gymnasium.register(
+        id,
+        entry_point="jepagym.envs.control_env:ControlEnv",
+        vector_entry_point="jepagym.envs.control_env:ControlVectorEnv",
+        kwargs={"world": world},
+    )
+
+
 for _world in (
     BlinkingBall,
     BlinkingBallHard,
@@ -47,3 +69,5 @@ for _world in (
     BlinkingBallPeriods,
 ):
     register_world(f"jepagym/{_world.__name__}-{PROTOCOL}", f"{__name__}:{_world.__name__}")
+for _control in (SwitchMaze, SwitchMazeHard, TwoRooms):
+    register_control_world(f"jepagym/{_control.__name__}-{PROTOCOL}", f"{__name__}:{_control.__name__}")

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from jepagym.core.errors import InputError, require, require_whole
+from jepagym.envs.array_checks import check_array, check_frame_shape, require_same
+from jepagym.envs.control import ControlWorld, checked_actions
+from jepagym.envs.control_checks import check_control
+from jepagym.envs.logged_play import random_play
 from jepagym.envs.world import (
     MAX_HORIZON,
-    MAX_SIDE,
     SPLITS,
     DrawingWorld,
     FactorWorld,
@@ -21,39 +24,61 @@ from jepagym.envs.world import (
     span,
 )
 
+KINDS = (World, ControlWorld)
 EPISODES = 128  # of each split
 MAX_CONTEXT = 256
 MAX_FACTOR = 32_767  # readouts are stored in 16 bits
 
 
-def check_world(world: World | Callable[[], World]) -> None:
+def check_world(world: World | ControlWorld | Callable[[], World | ControlWorld]) -> None:
     """Raise `InputError`, naming the fault, unless the world is deterministic, well shaped and split, and readable.
 
-    Given a class or function in place of a world, it also checks that two calls make the same world.
+    In a control world, the oracle must also reach each goal in the stated number of steps. Given a class or function
+    in place of a world, it also checks that two calls make the same world.
     """
-    first, second = (world, world) if isinstance(world, World) or not callable(world) else (world(), world())
-    require(isinstance(first, World), f"{type(first).__name__} is not a world. Subclass jepagym.envs.World.")
+    first: Any
+    second: Any
+    first, second = (world(), world()) if callable(world) and not isinstance(world, KINDS) else (world, world)
+    name = type(first).__name__
+    require(isinstance(first, KINDS), f"{name} is not a world. Subclass jepagym.envs.World or ControlWorld.")
     try:
-        _check_sizes(first)
-        for split in SPLITS:
-            episodes = first.episodes(split, np.arange(4))
-            _check_array("episodes", episodes, (4, *np.shape(episodes)[-1:]), "integers")
-            again = np.concatenate([second.episodes(split, np.array([number])) for number in (3, 2, 1, 0)])
-            _require_same(episodes, again[::-1], "episodes", "its split and number")
-            _check_frames(first, second, episodes)
-        _check_splits(first)
-        _check_readout(first, first.episodes("val", np.arange(16)))
+        if isinstance(first, ControlWorld):
+            check_control(first, second)
+            play = random_play(first, horizon=16)
+            _check_readout(play, play.episodes("val", np.arange(16)))
+        else:
+            _check_sequences(first, second)
     except InputError as error:
-        raise InputError(f"{type(first).__name__}: {error}") from None
+        raise InputError(f"{name}: {error}") from None
     except Exception as error:  # the user's code may fail in any way
-        raise InputError(f"{type(first).__name__} fails with {type(error).__name__}: {error}. Fix it.") from error
+        raise InputError(f"{name} fails with {type(error).__name__}: {error}. Fix it.") from error
+
+
+def _check_sequences(world: World, twin: World) -> None:
+    _check_sizes(world)
+    for split in SPLITS:
+        episodes = world.episodes(split, np.arange(4))
+        check_array("episodes", episodes, (4, *np.shape(episodes)[-1:]), "integers")
+        again = np.concatenate([twin.episodes(split, np.array([number])) for number in (3, 2, 1, 0)])
+        require_same(episodes, again[::-1], "episodes", "its split and number")
+        _check_frames(world, twin, episodes)
+        _check_actions(world, twin, episodes)
+    _check_splits(world)
+    _check_readout(world, world.episodes("val", np.arange(16)))
+
+
+def _check_actions(world: World, twin: World, episodes: Ints) -> None:
+    if world.action_space is not None:
+        times = np.minimum(_sample_times(world, len(episodes)), world.context + world.horizon - 2)
+        actions = world.actions(episodes, times)
+        require(isinstance(actions, np.ndarray), "it has an action_space, but actions returns no array. Return one.")
+        assert actions is not None
+        checked_actions(world.action_space, actions.reshape(-1, *actions.shape[2:]), times.size)
+        require_same(actions[1:, :1], twin.actions(episodes[1:], times[1:, :1]), "actions", "the episode and the time")
 
 
 def _check_sizes(world: World) -> None:
-    shape = world.frame_shape
-    require(isinstance(shape, tuple) and shape[2:] == (3,), f"frame_shape is {shape}. Make it (height, width, 3).")
-    for side in shape[:2]:
-        require_whole("A frame's side", side, 4, MAX_SIDE)
+    check_frame_shape(world.frame_shape)
     require_whole("context", world.context, 1, MAX_CONTEXT)
     require_whole("block", world.block, 1, world.context)
     require_whole("horizon", world.horizon, 1, MAX_HORIZON)
@@ -69,11 +94,11 @@ def _check_frames(world: World, twin: World, episodes: Ints) -> None:
             f"the frame size changes: it is {np.shape(frame)[2:]} at time {times[row, column]}, and frame_shape is "
             f"{world.frame_shape}. Draw every frame at one size.",
         )
-        _check_array("frames", frame, (1, 1, *world.frame_shape), "uint8")
+        check_array("frames", frame, (1, 1, *world.frame_shape), "uint8")
         singly[row, column] = frame[0, 0]
     together = world.frames(episodes, times)
-    _check_array("frames", together, singly.shape, "uint8")
-    _require_same(together, singly, "frames", "the episode and the time")
+    check_array("frames", together, singly.shape, "uint8")
+    require_same(together, singly, "frames", "the episode and the time")
     require(
         together.flags.writeable and not np.shares_memory(together, world.frames(episodes, times)),
         "frames returns a view of an array that it keeps. Return a copy.",
@@ -97,7 +122,7 @@ def _check_readout(world: World, episodes: Ints) -> None:
     times = _sample_times(world, len(episodes))
     frames, context = world.frames(episodes, times), world.clip(episodes, 0, world.context)
     for name, rule in world.rules().items():
-        _check_array(f"the rule {name}", rule(context, world.context + np.arange(2)), frames[:, :2].shape, "uint8")
+        check_array(f"the rule {name}", rule(context, world.context + np.arange(2)), frames[:, :2].shape, "uint8")
     if isinstance(world, PaletteWorld):
         clean = world.scored(frames)
         require(np.array_equal(world.palette[world.classify(clean)], clean), "classify disagrees with palette. Fix it.")
@@ -108,7 +133,7 @@ def _check_readout(world: World, episodes: Ints) -> None:
 def _check_factors(world: FactorWorld, episodes: Ints, times: Ints, frames: Frames, context: Frames) -> None:
     events, count = world.events(episodes, times), len(world.factors)
     require(count, "factors is empty. Name at least one, or subclass World.")
-    _check_array("events", events, (*times.shape, max(np.shape(events)[-1], count)), "integers")
+    check_array("events", events, (*times.shape, max(np.shape(events)[-1], count)), "integers")
     for column, (name, size) in enumerate(world.factors.items()):
         usable = re.fullmatch(r"\w+", name) and name not in ("event", "pixel")
         require(usable, f"a factor is named {name!r}. Use letters, digits and _, and neither event nor pixel.")
@@ -118,16 +143,16 @@ def _check_factors(world: FactorWorld, episodes: Ints, times: Ints, frames: Fram
     shown = {"frames": frames}
     if isinstance(world, DrawingWorld):
         shown["draw"] = world.draw(context, events[..., :count])
-        _check_array("draw", shown["draw"], frames.shape, "uint8")
+        check_array("draw", shown["draw"], frames.shape, "uint8")
     for source, pixels in shown.items():
         readout = world.read(episodes, pixels)
-        _check_array("read", readout, events.shape, "integers")
+        check_array("read", readout, events.shape, "integers")
         for row, column, _ in np.argwhere(readout != events)[:1]:
             raise InputError(
                 f"the readout disagrees with the truth: on the output of {source} at time {times[row, column]}, read "
                 f"gives {readout[row, column].tolist()} and events {events[row, column].tolist()}. Make them agree."
             )
-    _check_array("read, on black frames,", world.read(episodes, np.zeros_like(frames)), events.shape, "integers")
+    check_array("read, on black frames,", world.read(episodes, np.zeros_like(frames)), events.shape, "integers")
 
 
 def _sample_times(world: World, count: int) -> Ints:
@@ -135,18 +160,3 @@ def _sample_times(world: World, count: int) -> Ints:
     last = world.context + world.horizon - 1
     times = np.union1d(span(1, 0, min(world.context + world.block, 16)), np.linspace(0, last, 16, dtype=np.int64))
     return np.stack([np.roll(times, shift) for shift in range(count)])
-
-
-def _check_array(source: str, value: Any, shape: tuple[int, ...], kind: str) -> None:
-    remedy = f"Return a NumPy array of {kind}, of shape {shape}."
-    require(isinstance(value, np.ndarray), f"{source} returns a {type(value).__name__}. {remedy}")
-    fits = value.shape == shape and (value.dtype == np.uint8 if kind == "uint8" else value.dtype.kind in "iu")
-    require(fits, f"{source} returns {value.dtype} of shape {value.shape}. {remedy}")
-
-
-def _require_same(first: Any, second: Any, source: str, arguments: str) -> None:
-    require(
-        np.array_equal(first, second),
-        f"it is not deterministic: {source} gives another answer when asked again. "
-        f"Make each depend on {arguments} alone.",
-    )

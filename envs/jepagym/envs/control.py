@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
-from jepagym.core.errors import require
+from jepagym.core.errors import InputError, require
 from jepagym.envs.splits import draws
 from jepagym.envs.world import Frames, Ints, Split
 
@@ -100,6 +100,31 @@ class ReadableControlWorld(ControlWorld):
 def budget(distance: Any) -> Any:
     """The steps that an episode may take."""
     return 2 * distance + 4
+
+
+def checked_actions(
+    space: Any, actions: Any, count: int, rows: Ints | None = None, where: Callable[[int], str] = lambda row: ""
+) -> Actions:
+    """Of `count` actions, those in `rows`, which must lie in the space. `where` words a row's place for the error."""
+    rows, discrete = np.arange(count) if rows is None else rows, isinstance(space, Discrete)
+    wanted = f"Give {'integers' if discrete else 'numbers'} of shape {(count, *space.shape)} within {space}."
+    try:
+        values = np.asarray(actions)
+    except ValueError:  # ragged
+        values = np.asarray(actions, object)
+    if values.shape != (count, *space.shape) or values.dtype.kind not in ("iu" if discrete else "iuf"):
+        given = f"of shape {values.shape} and type {values.dtype}"
+        raise InputError(
+            f"The actions{where(rows[0] if len(rows) else 0)}, {given}, are outside the action space. {wanted}"
+        )
+    values = values[rows]
+    inside = (values >= 0) & (values < space.n) if discrete else ((values >= space.low) & (values <= space.high)).all(1)
+    if not inside.all():
+        first = int(inside.argmin())
+        raise InputError(
+            f"The action {values[first].tolist()}{where(rows[first])} is outside the action space. {wanted}"
+        )
+    return values.astype(np.int64 if discrete else np.float32)
 
 
 def best_of(world: ControlWorld, states: Ints, goals: Ints, choices: Actions) -> Actions:

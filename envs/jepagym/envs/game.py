@@ -151,13 +151,18 @@ def game_for(world: World, horizon: int | None = None, **settings: Any) -> Game:
 
 def make_game(world: str | Callable[..., World], **settings: Any) -> Game:
     """Share `gymnasium.make`'s keywords out between the game and the world's factory."""
-    factory = pkgutil.resolve_name(world) if isinstance(world, str) else world
     own_names = [field.name for field in fields(Game)[1:]]
     own = {key: settings.pop(key) for key in own_names if key in settings}
+    return game_for(made_world(world, settings, own_names), **own)
+
+
+def made_world(world: str | Callable[..., Any], settings: dict[str, Any], own_names: list[str]) -> Any:
+    """`own_names` are the environment's other keywords, which the error for an unknown one offers too."""
+    factory = pkgutil.resolve_name(world) if isinstance(world, str) else world
     accepted = list(inspect.signature(factory).parameters)
     for key in settings.keys() - accepted:
         raise unknown("setting", key, own_names + accepted)
-    return game_for(factory(**settings), **own)
+    return factory(**settings)
 
 
 def chosen_episode(options: dict[str, Any] | None) -> Any:
