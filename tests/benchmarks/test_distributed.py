@@ -1,46 +1,46 @@
-import os
+import multiprocessing
 import signal
-import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from jepagym.benchmarks import run
 from jepagym.benchmarks.run_folder import open_run
 from jepagym.core import checkpoint
 from jepagym.core.errors import InputError
 from tests.benchmarks import two_ranks
-from tests.benchmarks.test_pretraining import tinted
 from tests.benchmarks.test_sequence_runs import metrics
+from tests.benchmarks.tiny import SEQUENCES, tinted
 
 
-def start(folder, *arguments):
-    """Two ranks, told what torchrun would tell them, but without its agent, so that a kill reaches them at once."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, two_ranks.__file__, *arguments]
-    return [subprocess.Popen(command, cwd=folder, env=os.environ | group | {"RANK": rank}) for rank in "01"]
-
-
-def torchrun(folder, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, "--nproc-per-node=2", two_ranks.__file__, *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stderr
+def torchrun(folder, task):
+    """torchrun's own agent, in this process. Its ranks fork from one server, so libraries are imported only once."""
+    multiprocessing.set_forkserver_preload(["torch._dynamo", "timm", "lpips", "matplotlib.figure", "gymnasium"])
+    flags = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--start-method=forkserver", "--run-path"]
+    logs = folder / f"{task} logs"
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)}
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            patch.setenv("OMP_NUM_THREADS", "1")
+            torch.distributed.run.main([*flags, "--redirects=2", f"--log-dir={logs}", two_ranks.__file__, task])
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    return "".join(path.read_text() for path in logs.rglob("stderr.log"))
 
 
 @pytest.fixture(scope="module")
 def shared_run(tmp_path_factory):
+    """Two calls of `run` in each process."""
     folder = tmp_path_factory.mktemp("ranks")
-    torchrun(folder, "out", tinted(folder / "data"))
+    tinted(folder / "data", 12)
+    torchrun(folder, "both")
     return folder
 
 
@@ -60,21 +60,14 @@ def test_two_ranks_with_half_a_batch_each_learn_what_one_process_does(shared_run
 
 
 def test_one_process_scores_those_weights_the_same(shared_run, here):
-    alone = run("blinking_ball_hard", **two_ranks.EXAM, model=shared_run / "out", settings={"scoring.lpips": "off"})
+    alone = run("blinking_ball_hard", **SEQUENCES | {"settings": {"scoring.lpips": "off"}}, model=shared_run / "out")
     assert metrics(alone) == metrics(shared_run / "out")
 
 
 def test_two_ranks_resume_after_a_kill(shared_run, here):
-    ranks = start(here, "out")
-    try:
-        while not list(here.glob("out/stages/tokenizer-*/checkpoint.safetensors")):
-            assert all(rank.poll() is None for rank in ranks)
-            time.sleep(0.01)
-    finally:
-        for rank in ranks:
-            rank.send_signal(signal.SIGKILL)
-            rank.wait()
-    assert torchrun(here, "out").count("resuming at step") == 1
+    with pytest.raises(ChildFailedError, match="SIGKILL"):
+        torchrun(here, "killed")
+    assert torchrun(here, "resumed").count("resuming at step") == 1
     assert len(weights(here)) == 2 * 3 and weights(here).items() <= weights(shared_run).items()
     assert metrics("out") == metrics(shared_run / "out")
 
@@ -87,7 +80,7 @@ def test_a_batch_that_can_not_be_shared_is_refused_before_training(here, monkeyp
 
 
 def test_tensorboard_gets_the_rows_of_the_log(cli, monkeypatch):
-    flags = "run --track blinking_ball --preset smoke --episodes 2 --horizon 2 --tokenizer ijepa --tensorboard"
+    flags = "run --track repair --preset smoke --study patching --tensorboard"
     cli(flags, "--out", "out")
     stage = next(Path("out/stages").glob("tokenizer-*"))
     events = EventAccumulator(str(stage / "tensorboard")).Reload().Scalars("loss")

@@ -1,18 +1,21 @@
 """What each process does under torchrun in test_distributed.py. Rank 0 and rank 1 each write what they ended with."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 
 import torch
+from matplotlib.figure import Figure
 from torch import nn
 
 from jepagym.benchmarks import run, stages
 from jepagym.core import checkpoint, distributed, history, training
 from jepagym.tokenizers.objectives import LossWeights, regularised
+from tests.benchmarks.tiny import IMAGES, SEQUENCES
 
 CPU = torch.device("cpu")
-SETTINGS = {"scoring.lpips": "off", "tokenizer.train.steps": 60, "tokenizer.quantizer.restart_below": 0.5}
-EXAM = {"preset": "smoke", "episodes": 4, "horizon": 14}
+SETTINGS = SEQUENCES["settings"] | {"tokenizer.train.steps": 12, "tokenizer.quantizer.restart_below": 0.5}
 
 
 class Statistical(nn.Module):
@@ -42,10 +45,19 @@ def fit_and_record(model, batches, settings, folder, **options):
     return done
 
 
+def save_and_die(recorder, *arguments, save=history.Recorder.save_if_due):
+    if recorder.history.step == 5:
+        recorder.due = 0
+        save(recorder, *arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 if __name__ == "__main__":
-    history.CHECKPOINT_SECONDS, stages.fit = 0.1, fit_and_record
-    with distributed.joined(CPU):
-        run("blinking_ball_hard", **EXAM, tokenizer="discrete_jepa", settings=SETTINGS, out=sys.argv[1])
-        if len(sys.argv) > 2:
+    Figure.savefig, stages.fit = lambda *arguments, **options: None, fit_and_record
+    if sys.argv[1] == "killed":
+        history.Recorder.save_if_due = save_and_die
+    run("blinking_ball_hard", **SEQUENCES | {"settings": SETTINGS}, tokenizer="discrete_jepa", device="cpu", out="out")
+    if sys.argv[1] == "both":
+        run(**IMAGES, tokenizer="two_view_lifs_jepa", device="cpu", out="images")
+        with distributed.joined(CPU):
             checkpoint.save(Path(f"statistical.{distributed.rank()}"), fit_statistical(Path("statistical")), {})
-            run("cifar10", preset="smoke", data=sys.argv[2], tokenizer="two_view_lifs_jepa", out="images")

@@ -1,5 +1,6 @@
 """Tensors and a JSON record in one safetensors file, with a format version and a checksum."""
 
+import errno
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +42,13 @@ def save(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -
     }
     header = {"format_version": FORMAT_VERSION, "checksum": checksum(copies, record), "record": record}
     with atomic(path) as draft:
-        save_file(copies, draft, {METADATA_KEY: json.dumps(header)})
+        draft.touch()
+        mode = draft.stat().st_mode  # what the umask allows. safetensors leaves a file that only its owner can read
+        try:
+            save_file(copies, draft, {METADATA_KEY: json.dumps(header)})
+        except SafetensorError as error:  # its own type, even for a full disk
+            raise OSError(errno.EIO, str(error), str(path)) from None
+        draft.chmod(mode)
 
 
 def load(path: Path) -> Checkpoint:
@@ -58,10 +65,16 @@ def load(path: Path) -> Checkpoint:
     return Checkpoint(tensors, record)
 
 
+def uncompiled(name: str) -> str:
+    """A weight's name without what `torch.compile` adds to it, around a model or any of its parts."""
+    return name.replace("_orig_mod.", "")
+
+
 def restore(model: nn.Module, tensors: Mapping[str, Tensor], source: Path | str) -> None:
     """Load weights strictly. The error names what is missing, left over or of another shape."""
+    own_names = {uncompiled(name): name for name in model.state_dict()}
     try:
-        model.load_state_dict(tensors)
+        model.load_state_dict({own_names.get(uncompiled(name), name): tensor for name, tensor in tensors.items()})
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:600]
         raise InputError(

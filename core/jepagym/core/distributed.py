@@ -1,5 +1,6 @@
 """Several processes under `torchrun`. In one process, each function here leaves things as they are."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,20 +18,42 @@ from jepagym.core.errors import require
 PATIENCE = timedelta(days=1)  # the others wait while the writer scores
 
 _alone = ContextVar("alone", default=False)
+_our_group = ContextVar("our_group", default=False)
 
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
-    """Join the processes that `torchrun` started, unless the caller has done so."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+    """Join the processes that `torchrun` started, unless the caller has done so.
+
+    The group lasts as long as the process, since a second one would meet the first one's addresses in torchrun's store.
+    """
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or (dist.is_initialized() and not _our_group.get()):
         yield
         return
     if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        _take_own_gpu()
+    if not dist.is_initialized():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        _our_group.set(True)
+        atexit.register(_leave)
     yield
     dist.barrier()
-    dist.destroy_process_group()
+
+
+def _take_own_gpu() -> None:
+    own, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", own + 1))
+    require(
+        processes <= gpus,
+        f"{processes} processes were started on this machine, and each needs a GPU, but torch finds {gpus}. "
+        f"Give torchrun --nproc-per-node {gpus}, or use --device cpu.",
+    )
+    torch.cuda.set_device(own)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 @contextmanager

@@ -38,6 +38,11 @@ def resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> Hi
             state.setdefault(int(index), {})[name] = tensor
     checkpoint.restore(model, weights, path)
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    # Fused Adam walks a weight and its moments in the order of their memory, and a file holds them all contiguous.
+    for weight, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            if moment.ndim and moment.shape == weight.shape:
+                moments[name] = torch.empty_like(weight, dtype=moment.dtype).copy_(moment)
     return History(**saved.record)
 
 

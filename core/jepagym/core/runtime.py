@@ -2,14 +2,17 @@
 
 import ctypes
 import hashlib
+import os
 import platform
+import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
 from typing import Any, Literal
 
 import cpuinfo
+import numpy as np
 import torch
 
 from jepagym.core import __version__
@@ -19,11 +22,19 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def pick_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise unknown("device", name, ["auto", "cpu", "cuda"])
-    cuda = name != "cpu" and torch.cuda.is_available()
-    require(cuda or name != "cuda", "--device cuda was asked for, but torch finds no GPU. Use --device cpu.")
-    return torch.device("cuda" if cuda else "cpu")
+    if name not in ("auto", "cpu", "cuda", "mps"):
+        raise unknown("device", name, ["auto", "cpu", "cuda", "mps"])
+    alone = os.environ.get("WORLD_SIZE", "1") == "1"
+    require(alone or name != "mps", "Several processes can't train together on --device mps. Run without torchrun.")
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda")
+    if name in ("auto", "mps") and alone and torch.backends.mps.is_available():
+        return torch.device("mps")
+    require(
+        name in ("auto", "cpu"),
+        f"--device {name} was asked for, but torch finds no GPU of that kind. Use --device cpu.",
+    )
+    return torch.device("cpu")
 
 
 @cache
@@ -35,7 +46,7 @@ def bfloat16_is_fast(device: torch.device) -> bool:
     """Without the instructions, bfloat16 is emulated and several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu().get("flags", ())))
+    return device.type == "cpu" and bool({"avx512_bf16", "amx_bf16"} & set(_cpu().get("flags", ())))
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
@@ -48,23 +59,43 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
 
 
-def seed_torch(seed: int) -> None:
+def seed_generators(seed: int) -> None:
+    """Seed every global generator that a model may draw from: torch's, NumPy's and Python's."""
     torch.default_generator.manual_seed(seed)  # torch.manual_seed is too slow to call at every step
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
+    if torch.backends.mps.is_available():
+        torch.mps.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed([*divmod(seed, 2**32), 1])  # a word more than Python's key, or the two could give one stream
+
+
+seed_torch = seed_generators
 
 
 @contextmanager
 def seeded(*parts: object) -> Iterator[None]:
-    """Seed torch for the block, and leave the caller's CPU generator as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(derive_seed(*parts))
+    """Seed the global generators for the block, and leave the caller's as they were."""
+    seed = derive_seed(*parts)
+    with ExitStack() as afterwards:
+        afterwards.callback(random.setstate, random.getstate())
+        afterwards.callback(np.random.set_state, np.random.get_state(legacy=False))
+        afterwards.callback(torch.set_rng_state, torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            afterwards.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+        else:
+            torch.cuda.manual_seed_all(seed)  # it takes effect if CUDA starts inside the block
+        if torch.backends.mps.is_available():
+            afterwards.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+        seed_generators(seed)
         yield
 
 
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return f"{_cpu().get('brand_raw', platform.machine())}, MPS"
     threads = torch.get_num_threads()
     return f"{_cpu().get('brand_raw', platform.machine())}, {threads} thread{'s' * (threads > 1)}"
 

@@ -86,7 +86,8 @@ def context_tokens(mask: Tensor, run: Trace) -> Tensor:
 
 
 def distance(output: Tensor, clean: Tensor, context: Tensor) -> Tensor:
-    return (output - clean)[:, context].double().square().mean()
+    """On the CPU, since not every GPU has float64."""
+    return (output - clean)[:, context].cpu().double().square().mean()
 
 
 @torch.no_grad()
@@ -100,7 +101,7 @@ def sweep(adapter: ViTAdapter, clean: Trace, corrupted: Trace, mask: Tensor, sit
         )
         found[site] = torch.stack([distance(output, target, context) for output in outputs])
     cosines = F.cosine_similarity(torch.cat(corrupted.hidden), torch.cat(clean.hidden), dim=-1)
-    return found | {"drift": (1 - cosines[:, context].double()).mean(dim=1)}
+    return found | {"drift": (1 - cosines[:, context].cpu().double()).mean(dim=1)}
 
 
 @torch.no_grad()

@@ -1,0 +1,106 @@
+"""Every kind of track on a pretend GPU. Its numbers are the CPU's, so the figures must be too."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from jepagym.benchmarks import run
+from jepagym.core.errors import InputError
+from jepagym.core.runtime import pick_device
+from tests.benchmarks.tiny import IMAGES, REPAIR, SEQUENCES, tinted
+from tests.pretend_gpu import WrongDevice, pretend_gpu
+
+RUNS = {
+    "pixel decoder": SEQUENCES
+    | {"track": "blinking_ball", "tokenizer": "discrete_jepa", "world_model": ["i2i", "r2i"]},
+    "probe": SEQUENCES | {"track": "dancing_sprites", "tokenizer": "lifs_jepa", "world_model": ["r2r_concat", "gru"]},
+    "images": IMAGES | {"tokenizer": ["two_view_lifs_jepa", "ijepa"]},
+    "repair": REPAIR,
+}
+
+
+def means(done):
+    metrics = [(entry.name, *pair) for entry in done.results.entries for pair in entry.metrics.items()]
+    return {(entry, name): metric.mean for entry, name, metric in metrics if metric and metric.mean is not None}
+
+
+@cache
+def on_the_cpu(kind):
+    return means(run(**RUNS[kind], device="cpu", out="cpu"))
+
+
+FOREACH = pytest.mark.xfail(strict=True, reason="fit clips gradients with foreach=True, which MPS lacks")
+
+
+@pytest.mark.parametrize("device", ["cuda", pytest.param("mps", marks=FOREACH)])
+@pytest.mark.parametrize("kind", RUNS)
+def test_each_kind_of_track_gives_the_cpus_figures_on_a_gpu(here, kind, device):
+    tinted("data", 12)
+    with pretend_gpu(device) as gpu:
+        done = run(**RUNS[kind], device=device, out=device)
+    assert gpu.operations > 1000 and done.results.entries[0].hardware.endswith({"cuda": "GPU", "mps": "MPS"}[device])
+    assert means(done) == pytest.approx(on_the_cpu(kind), rel=1e-3, abs=1e-4)
+
+
+class Faulty(nn.Module):
+    def __init__(self, fault):
+        super().__init__()
+        self.fault, self.unregistered = fault, torch.ones(3)
+
+    def forward(self, images):
+        return self.fault(self, images.mean(dim=(2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("device", "fault"),
+    [
+        ("cuda", lambda model, colours: colours * model.unregistered),
+        ("cuda", lambda model, colours: torch.cat([colours, torch.zeros(len(colours), 1)], dim=1)),
+        ("cuda", lambda model, colours: nn.Linear(3, 3)(colours)),
+        ("cuda", lambda model, colours: model.unregistered[(colours > 0.5).long()]),
+        ("cuda", lambda model, colours: torch.tensor(np.sqrt(colours.numpy()))),
+        ("cuda", lambda model, colours: colours + torch.rand(3, device=colours.device, generator=torch.Generator())),
+        ("mps", lambda model, colours: colours.double()),
+    ],
+)
+def test_the_pretend_gpu_catches_a_planted_fault_that_the_cpu_hides(here, device, fault):
+    assert Faulty(fault)(torch.rand(2, 3, 4, 4)).shape[0] == 2
+    with pretend_gpu(device), pytest.raises(WrongDevice):
+        run(**IMAGES | {"data": tinted("data", 6)}, model=Faulty(fault), device=device)
+
+
+def test_the_pretend_gpu_catches_moments_in_another_layout():
+    with pretend_gpu():
+        layer = nn.Conv2d(2, 2, 2).to("cuda", memory_format=torch.channels_last)
+        optimizer = torch.optim.Adam(layer.parameters(), fused=True)
+        layer(torch.ones(1, 2, 2, 2, device="cuda")).sum().backward()
+        optimizer.step()
+        moments = optimizer.state[layer.weight]
+        moments["exp_avg"] = moments["exp_avg"].contiguous()
+        with pytest.raises(WrongDevice, match="layout"):
+            optimizer.step()
+
+
+def test_auto_picks_the_gpu_that_is_there(monkeypatch):
+    for present, absent in (("cuda", "mps"), ("mps", "cuda")):
+        with pretend_gpu(present):
+            assert [pick_device(name).type for name in ("auto", present, "cpu")] == [present, present, "cpu"]
+            with pytest.raises(InputError, match=f"--device {absent} was asked for"):
+                pick_device(absent)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pretend_gpu("mps"):
+        assert pick_device("auto").type == "cpu"
+        with pytest.raises(InputError, match="without torchrun"):
+            pick_device("mps")
+
+
+@pytest.mark.parametrize("rank", ["0", "1"])
+def test_more_processes_than_gpus_is_an_error_in_each(cli, monkeypatch, rank):
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": rank}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    with pretend_gpu():
+        assert "--nproc-per-node 1" in cli("run --track blinking_ball --preset smoke", status=2)
