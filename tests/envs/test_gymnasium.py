@@ -81,6 +81,39 @@ def test_native_sync_and_spawned_vector_envs_agree_across_resets(name, mode):
     assert len(ends) == 3 and not any(steps[end + 1][1].any() for end in ends)
 
 
+@pytest.mark.parametrize("limit", [1, 7, 99, None, -1])
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    [
+        ((1, 2), {}),
+        (range(5, 7), {}),
+        ([None, 2], {}),
+        (None, {"episode": 3}),
+        (4, {"reset_mask": np.array([False, True])}),
+        (None, {"reset_mask": np.array([True, False]), "episode": 3}),
+    ],
+)
+def test_the_native_vector_env_takes_the_limits_seeds_and_masks_that_sync_takes(limit, seed, options):
+    def play(kind):
+        env = gymnasium.make_vec(
+            BALLS, 2, kind, horizon=4, reveal=True, max_episode_steps=limit, disable_env_checker=True
+        )
+        guess = env.reset(seed=0)[1]["factors"]
+        before = [env.step(guess) for _ in range(3)]
+        return [*before, env.reset(seed=seed, options=dict(options)), *(env.step(guess) for _ in range(24))]
+
+    np.testing.assert_equal(play("vector_entry_point"), play("sync"))
+
+
+def test_numpy_seeds_and_bad_ones():
+    env = gymnasium.make_vec(BALLS, 2)
+    for seed in (np.int64(1), np.array([1, 2])):
+        np.testing.assert_equal(env.reset(seed=seed), env.reset(seed=[1, 2]))
+    for seed in ([1], (1, 2, 3), 0.5):
+        with pytest.raises(InputError, match="seed"):
+            env.reset(seed=seed)
+
+
 def test_seeding_again_gives_the_bytes_of_a_new_environment():
     used, new = gymnasium.make(IDS[1]), gymnasium.make(IDS[1])
     used.reset(seed=1)

@@ -1,6 +1,8 @@
 """Many episodes of a world in one array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,59 +22,96 @@ Flags = NDArray[np.bool_]
 class SequenceVectorEnv(VectorEnv[Frames, Any, Any]):
     """`num_envs` copies of `SequenceEnv`, with the frames and rewards that `SyncVectorEnv` would give.
 
-    All copies are truncated together. The step after that ignores its actions and resets them, with no reward.
-    `options={"episode": ...}` takes one number, or one for each copy.
+    The step after a copy is truncated ignores its action and resets it, with no reward.
+    `options={"episode": ...}` takes one number, or one for each copy, and `"reset_mask"` resets only some copies.
     """
 
     metadata = METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
-    def __init__(self, world: str | Callable[..., World], num_envs: int = 1, **settings: Any) -> None:
+    def __init__(
+        self,
+        world: str | Callable[..., World],
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        disable_env_checker: bool | None = None,  # `make_vec` hands it on, and there is no checker here
+        **settings: Any,
+    ) -> None:
         require_whole("num_envs", num_envs, 1, 65_536)
         self.game = make_game(world, **settings)
         self.num_envs = num_envs
+        self._last_time = self.game.last_time
+        if max_episode_steps is not None and max_episode_steps != -1:  # -1 is Gymnasium's "no limit"
+            require_whole("max_episode_steps", max_episode_steps, 1, 2**63 - 1)
+            self._last_time = min(self._last_time, max_episode_steps)
         self.render_mode = self.game.render_mode
         self.single_observation_space = self.game.observation_space()
         self.single_action_space = self.game.action_space()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._generators = [seeding.np_random()[0] for _ in range(num_envs)]
-        self._time: int | None = None
+        self._times: Ints | None = None
 
     def reset(
-        self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Frames, dict[str, Any]]:
-        if seed is not None:
-            seeds = seed if isinstance(seed, list) else list(range(seed, seed + self.num_envs))
-            require(len(seeds) == self.num_envs, f"Give one seed, or {self.num_envs}, not {len(seeds)}.")
-            super().reset(seed=seeds[0])
-            self._generators = [seeding.np_random(each)[0] for each in seeds]
-        self._episodes = self.game.episodes(self._generators, chosen_episode(options))
-        observations, _, info = self._go_to(0)
+        options, seeds = dict(options or {}), self._seeds(seed)
+        chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
+        require(
+            chosen.shape == (self.num_envs,) and chosen.dtype == bool and chosen.any(),
+            f"reset_mask must be {self.num_envs} booleans, of which one or more are true.",
+        )
+        if self._times is None and not chosen.all():
+            raise ResetNeeded("Reset every copy before resetting only some.")
+        super().reset(seed=seeds[0])
+        for copy in np.flatnonzero(chosen):
+            if seeds[copy] is not None:
+                self._generators[copy] = seeding.np_random(seeds[copy])[0]
+        self._begin(chosen, chosen_episode(options))
+        observations, _, info = self._go_to(np.where(chosen, 0, 0 if self._times is None else self._times))
+        for values in info.values():
+            values[~chosen] = 0
         return observations, info
 
     def step(self, actions: Any) -> tuple[Frames, NDArray[np.float64], Flags, Flags, dict[str, Any]]:
-        if self._time is None:
+        if self._times is None:
             raise ResetNeeded("Call reset() before step().")
-        rewards = np.zeros(self.num_envs)
-        if self._time == self.game.last_time:
-            observations, info = self.reset()
-        else:
-            guesses = self.game.checked(actions, batch=(self.num_envs,))
-            observations, truth, info = self._go_to(self._time + 1)
-            if self._time >= self.game.world.context:
-                rewards[:] = self.game.rewards(self._episodes, guesses, truth)
-        truncated = np.full(self.num_envs, self._time == self.game.last_time)
-        return observations, rewards, np.zeros(self.num_envs, bool), truncated, info
+        ended, times = self._times == self._last_time, self._times + 1
+        count = np.count_nonzero(ended)
+        guesses = self.game.checked(actions, batch=(self.num_envs,)) if count < self.num_envs else actions
+        if count:
+            self._begin(ended)
+            times[ended] = 0
+        observations, truth, info = self._go_to(times)
+        rewards, scored = np.zeros(self.num_envs), times >= self.game.world.context
+        if np.count_nonzero(scored):
+            np.copyto(rewards, self.game.rewards(self._episodes, guesses, truth), where=scored)
+        return observations, rewards, np.zeros(self.num_envs, bool), times == self._last_time, info
 
     def render(self) -> Any:
-        if self._time is None:
+        if self._times is None:
             raise ResetNeeded("Call reset() before render().")
-        return tuple(self._go_to(self._time)[0]) if self.render_mode else None
+        return tuple(self._go_to(self._times)[0]) if self.render_mode else None
 
-    def _go_to(self, time: int) -> tuple[Frames, Ints, dict[str, Any]]:
-        self._time = time
-        times = np.full((self.num_envs, 1), time)
-        truth = self.game.truth(self._episodes, times)[:, 0]
+    def _seeds(self, seed: Any) -> list[int | None]:
+        """One for each copy. A copy with None goes on with the generator that it has."""
+        if seed is None:
+            return [None] * self.num_envs
+        seeds = range(int(seed), int(seed) + self.num_envs) if isinstance(seed, Integral) else seed
+        require(np.shape(seeds) == (self.num_envs,), f"Give one whole seed, or {self.num_envs}, not {seed!r}.")
+        return [int(each) if isinstance(each, Integral) else each for each in seeds]
+
+    def _begin(self, copies: Flags, numbers: Any = None) -> None:
+        """Give these copies new episodes: those with the given numbers, or random ones."""
+        if copies.all():
+            self._episodes = self.game.episodes(self._generators, numbers).copy()  # a world may give a view
+            return
+        if np.shape(numbers) == copies.shape:
+            numbers = np.asarray(numbers)[copies]
+        self._episodes[copies] = self.game.episodes(list(compress(self._generators, copies)), numbers)
+
+    def _go_to(self, times: Ints) -> tuple[Frames, Ints, dict[str, Any]]:
+        self._times = times
+        truth = self.game.truth(self._episodes, times[:, None])[:, 0]
         info = self.game.info(truth)
         present = {f"_{key}": np.ones(self.num_envs, bool) for key in info}  # Gymnasium's convention
-        return self.game.observe(self._episodes, times)[:, 0], truth, info | present
+        return self.game.observe(self._episodes, times[:, None])[:, 0], truth, info | present
