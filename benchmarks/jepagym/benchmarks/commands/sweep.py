@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import AnyPath, locked, open_run, require_empty
+from jepagym.benchmarks.run_folder import AnyPath, locked, open_run, require_empty, short_key
 from jepagym.benchmarks.sweeps import summary
 from jepagym.benchmarks.sweeps.executors import Executor
-from jepagym.benchmarks.sweeps.jobs import Grid, Job, make_jobs
+from jepagym.benchmarks.sweeps.jobs import SUPERSEDED, Grid, Job, make_jobs
 from jepagym.benchmarks.sweeps.summary import Point
 from jepagym.benchmarks.tracks.base import load_track
 from jepagym.core import files
@@ -20,7 +20,7 @@ from jepagym.leaderboards.strict_json import read_json
 from jepagym.leaderboards.tables import Table
 
 FORMAT_VERSION = 1
-MANIFEST = "sweep.json"
+MANIFEST, TABLE, FIGURES, PLOT = "sweep.json", "sweep.md", "sweep.csv", "sweep.png"
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,25 @@ def sweep(
         points = [_outcome(job) for job in planned]
         smoke = " (smoke: not a result)" * (options.get("preset") == "smoke")
         table = summary.table(grid, points, f"{chosen.name} on {split}{smoke}")
-        files.write(folder / "sweep.md", table.markdown())
-        files.write(folder / "sweep.csv", csv_text(summary.csv_rows(grid, points)))
-        (folder / "sweep.png").unlink(missing_ok=True)
-        if any(point.run for point in points):
-            files.write(folder / "sweep.png", summary.plot(grid, points))
+        outputs = {TABLE: table.markdown().encode(), FIGURES: csv_text(summary.csv_rows(grid, points)).encode()}
+        if any(point.run for point in points) and (plot := summary.plot(grid, points)) is not None:
+            outputs[PLOT] = plot
+        _publish(folder, outputs)
     return Sweep(folder, points, table)
+
+
+def _publish(folder: Path, outputs: Mapping[str, bytes]) -> None:
+    """An earlier table with other figures is kept."""
+    earlier = {name: (folder / name).read_bytes() for name in (TABLE, FIGURES, PLOT) if (folder / name).exists()}
+    if FIGURES in earlier and earlier[FIGURES] != outputs[FIGURES]:
+        kept = folder / SUPERSEDED / f"table-{short_key(earlier[FIGURES].hex())}"
+        for name, content in earlier.items():
+            files.write(kept / name, content)
+        note(f"The figures have changed. The earlier table is kept in {kept}")
+    for name, content in outputs.items():
+        files.write(folder / name, content)
+    if PLOT not in outputs:
+        (folder / PLOT).unlink(missing_ok=True)
 
 
 def _outcome(job: Job) -> Point:

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,15 @@ Grid = Mapping[str, Sequence[Any]]
 
 MAX_JOBS = 1000
 ARGUMENT = "arg."  # a grid key that starts with this varies an --arg
+SUPERSEDED = "superseded"
+
+# A job's key always spells out these fields of its request, in this order. Stored sweeps rest on that.
+KEYED = (
+    *("preset", "tokenizer", "world_model", "model", "agent", "args", "study", "split", "seeds", "episodes", "horizon"),
+    *("batch_size", "data", "lpips_weights", "device", "settings", "reuse_plugins", "tensorboard", "out"),
+    "shared_stages",
+)
+WITHOUT_EFFECT = ("reuse_plugins", "tensorboard", "device", "batch_size", "workers", "dry_run")  # on any figure
 
 
 @dataclass(frozen=True)
@@ -45,19 +55,31 @@ class Job:
 
     @property
     def can_be_kept(self) -> bool:
-        """We can't see whether a user's code has changed."""
-        ours = all(map(is_name_or_path, [self.track, *self.request.models]))
-        return self.is_finished and (ours or self.request.reuse_plugins)
+        """We can't see whether a user's code has changed. Their world is always scored again, which shows if it has."""
+        trusted = self.request.reuse_plugins or all(map(is_name_or_path, self.request.models))
+        return self.is_finished and trusted and is_name_or_path(self.track)
 
     def __call__(self) -> None:
         try:
-            carry_out(self.track, replace(self.request, out=self.folder, shared_stages=self.root / STAGES))
+            self._run()
         except Exception as error:
             files.write(
                 self.failure, str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             )
             raise
         self.failure.unlink(missing_ok=True)
+
+    def _run(self) -> None:
+        request = replace(self.request, out=self.folder, shared_stages=self.root / STAGES)
+        try:
+            carry_out(self.track, request)
+        except InputError as error:
+            if not str(error).startswith(f"{self.folder} holds a run"):
+                raise
+            # The request is the same, so what it names has changed, as when a world is edited.
+            (self.root / SUPERSEDED).mkdir(exist_ok=True)
+            self.folder.rename(self.root / SUPERSEDED / f"job-{self.key}-{time.time_ns()}")
+            carry_out(self.track, request)
 
 
 def make_jobs(track: Any, request: Request, grid: Grid, root: Path) -> Iterator[Job]:
@@ -80,8 +102,18 @@ def make_jobs(track: Any, request: Request, grid: Grid, root: Path) -> Iterator[
             args=dict(sorted({**request.args, **args}.items())),
             settings=dict(sorted({**request.settings, **settings}.items())),
         )
-        identity = replace(own, reuse_plugins=False, tensorboard=False, device="auto", batch_size=None)
-        yield Job(track, own, values, root, short_key([repr(track), repr(identity), stamps, __version__]))
+        yield Job(track, own, values, root, short_key([repr(track), _identity(own), stamps, __version__]))
+
+
+def _identity(request: Request) -> str:
+    """Any field beyond `KEYED` counts only where it is given, so adding one to `Request` renames no job."""
+    default = type(request)()
+    values = {name: getattr(default if name in WITHOUT_EFFECT else request, name) for name in KEYED}
+    for name in sorted({each.name for each in fields(request)} - {*KEYED, *WITHOUT_EFFECT}):
+        value = getattr(request, name)
+        if value not in (getattr(default, name), [], ()):
+            values[name] = (value, _stamp(value)) if isinstance(value, Path) else value
+    return f"Request({', '.join(f'{name}={value!r}' for name, value in values.items())})"
 
 
 def _stamp(path: Path) -> str:

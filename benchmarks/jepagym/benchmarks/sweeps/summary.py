@@ -59,7 +59,7 @@ def csv_rows(grid: Grid, points: Sequence[Point]) -> Iterator[Sequence[object]]:
                     yield [*place, entry.name, name, step, figure.mean, *bounds, point.run.folder.name, None]
 
 
-def plot(grid: Grid, points: Sequence[Point]) -> bytes:
+def plot(grid: Grid, points: Sequence[Point]) -> bytes | None:
     """The ranked figure against the first key, with a line for each model and each value of the other keys."""
     (key, values), column = next(iter(grid.items())), _columns(points)[0]
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
@@ -70,6 +70,8 @@ def plot(grid: Grid, points: Sequence[Point]) -> bytes:
         for name, entry in point.entries():
             if (metric := entry.metrics.get(column.metric)) and metric.mean is not None:
                 series.setdefault((f"{name} {others}".strip(), entry.kind == "reference"), {})[x] = metric
+    if not series:
+        return None
     lines = [_line(name, figures, dashed) for (name, dashed), figures in series.items()]
     ticks = None if numeric else [_text(value) for value in values]
     logarithmic = numeric and min(values) > 0 and max(values) >= 30 * min(values)
