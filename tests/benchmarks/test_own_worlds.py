@@ -12,28 +12,13 @@ from PIL import Image
 from jepagym.benchmarks import export, load_run, run, score, verify
 from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.core.errors import InputError
-from jepagym.envs import World, check_world, register_world
+from jepagym.envs import check_world, register_world
 from tests.benchmarks.test_sequence_runs import metrics
+from tests.benchmarks.tiny import SEQUENCES, SPLITS, TINY, Fade
 from tests.conftest import EXAMPLES
 
 SQUARE = "--track world:BouncingSquare"
-FEW = "--preset smoke --tokenizer discrete_jepa --set scoring.lpips=off"
-SPLITS = ("train", "val", "test")
-
-
-class Fade(World):
-    """Only draws frames. Each is one level brighter than the last."""
-
-    frame_shape, context, horizon = (10, 27, 3), 3, 20
-
-    def episodes(self, split, numbers):
-        return (3 * (numbers % 60) + SPLITS.index(split))[:, None]
-
-    def frames(self, episodes, times):
-        return (
-            np.ones((*times.shape, *self.frame_shape), np.uint8)
-            * (episodes + times).astype(np.uint8)[..., None, None, None]
-        )
+FEW = f"--preset smoke --tokenizer discrete_jepa --set scoring.lpips=off {TINY}"
 
 
 def recordings(root="data", lengths=(12, 12, 12), shape=(10, 27, 3)):
@@ -93,7 +78,8 @@ def test_the_true_future_scores_perfectly_on_a_users_world_and_on_recordings(her
 
 
 def test_a_world_that_only_draws_frames_gets_pixel_metrics_and_a_pixel_reward(here):
-    results = run(Fade, preset="smoke", tokenizer="all", world_model="gru", episodes=2).results
+    settings = {key: value for key, value in SEQUENCES["settings"].items() if key != "scoring.lpips"}
+    results = run(Fade, preset="smoke", tokenizer="all", world_model="gru", episodes=2, settings=settings).results
     assert len(results.entries) == 5 + 2 and set(results.entries[0].metrics) == {"mse", "lpips"}
     assert results.entry("copy_last").metrics["mse"].mean == pytest.approx(np.mean(np.arange(1, 21) ** 2) / 255**2)
     register_world("Fade-v0", Fade)

@@ -24,21 +24,11 @@ from jepagym.leaderboards.submission import Evidence, read_submission
 from jepagym.tokenizers.augment import AugmentConfig, augment
 from jepagym.tokenizers.two_view import TwoViewConfig, TwoViewJEPA, TwoViewLIFSJEPA
 from tests.benchmarks.test_image_data import class_folders
+from tests.benchmarks.tiny import IMAGES, tinted
 from tests.conftest import shared
 
 CPU = torch.device("cpu")
 STEPS = {f"{section}.train.{key}": 2 for section in ("two_view", "tokenizer") for key in ("steps", "batch_size")}
-
-
-def tinted(folder, count=60):
-    """Three classes, each brighter in one channel."""
-    generator = np.random.default_rng(0)
-    Path(folder).mkdir()
-    for split in ("train", "test"):
-        labels = np.arange(count) % 3
-        images = generator.integers(0, 100, (count, 32, 32, 3)) + 150 * np.eye(3, dtype=int)[labels, None, None]
-        np.savez(Path(folder, f"{split}.npz"), images=images.astype(np.uint8), labels=labels)
-    return folder
 
 
 def test_the_probes_agree_with_scikit_learn_on_real_images():
@@ -108,7 +98,7 @@ def test_every_method_runs_with_its_diagnostics(here, page):
         data=tinted("data"),
         tokenizer="all",
         study="diagnostics",
-        settings={"evaluation.epochs": 5},
+        settings=IMAGES["settings"] | {"evaluation.epochs": 5},
     )
     names = [
         "two_view_jepa",
@@ -130,7 +120,7 @@ def test_every_method_runs_with_its_diagnostics(here, page):
 
 
 def test_the_other_studies(here):
-    options = {"preset": "smoke", "data": tinted("data")}
+    options = {"preset": "smoke", "data": tinted("data", 12), "settings": IMAGES["settings"]}
     assert run("cifar10", study="comparison", **options).results.entries[0].seeds == [0, 1, 2]
     ablation = run("cifar10", study="ablation", **options)
     assert [entry.name for entry in ablation.results.entries][1:5] == [
@@ -138,7 +128,9 @@ def test_the_other_studies(here):
     ]
     assert len({entry.parameters for entry in ablation.results.entries[:5]}) == 3
     assert (ablation.folder / "pictures/k_by_l.png").exists()
-    assert run("cifar10", preset="smoke", study="smoke_test").results.images["train"] == 1000
+    assert (
+        run("cifar10", preset="smoke", study="smoke_test", settings=IMAGES["settings"]).results.images["train"] == 1000
+    )
 
 
 @pytest.mark.parametrize(
@@ -167,7 +159,7 @@ def constant():
 
 
 def test_outside_encoders_are_probed_submitted_and_ranked_only_on_their_own_data(here):
-    small = {"two_view.widths": (4, 4, 4, 4)}
+    small = {"two_view.widths": (4, 4, 4, 4), "data.side": 32}
     whole = run("imagenet", data=tinted("a"), model=[mean_colour, constant], settings=small)
     sample = run("imagenet", data=tinted("b", 30), model=mean_colour, settings=small)
     good, flat = whole.results.entries[:2]

@@ -27,6 +27,7 @@ from jepagym.core.interfaces import Spec
 from jepagym.core.layers import patchify
 from jepagym.core.training import TrainConfig, endless, fit
 from jepagym.leaderboards.tables import REPAIR_METRICS
+from tests.benchmarks.tiny import REPAIR
 from tests.conftest import shared
 
 CPU, SPEC, SITES = torch.device("cpu"), Spec("repair", (64, 64, 3)), ["residual", "attention", "mlp"]
@@ -216,7 +217,12 @@ def test_the_official_checkpoint_loads_whole_or_not_at_all(tmp_path):
 
 @pytest.mark.real_plots
 def test_the_default_run_has_every_metric_and_its_tokenizer_can_be_studied_again(here, page):
-    done = run("repair", preset="smoke", settings={"masks": ["object", "background"], "sites": ["residual", "mlp"]})
+    done = run(
+        "repair",
+        preset="smoke",
+        settings=REPAIR["settings"]
+        | {"tokenizer.encoder.depth": 3, "masks": ["object", "background"], "sites": ["residual", "mlp"]},
+    )
     entry, control = done.results.entries
     assert (entry.name, control.name) == ("ijepa", "ijepa:untrained") and len(entry.diagnostics["sweeps"]) == 4
     assert list(entry.metrics) == list(REPAIR_METRICS) and all(

@@ -1,21 +1,27 @@
-"""Pretrained image networks from timm or Transformers, by Hub ID, timm name or local folder."""
+"""Pretrained image networks from timm or Transformers, by Hub ID, timm name or local folder, and I-JEPA's files."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 import timm
 import torch
+from PIL import Image
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
+from torchvision.transforms.functional import rgb_to_grayscale
 
+from jepagym.benchmarks.official_ijepa import load_official
 from jepagym.core.errors import InputError, require
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+USUAL_SETTINGS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,27 @@ class Network:
 
     module: Any
     side: int
-    mean: tuple[float, ...]
+    mean: tuple[float, ...]  # of pixels in [0, 1], for each of its channels: three, or one for grey
     std: tuple[float, ...]
     rebuild: Callable[[], nn.Module]  # the same architecture, initialised as its library does
     from_timm: bool
+    blue_first: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def fill(self) -> tuple[float, ...]:
+        """The colour that it sees as zero, or mid-grey if that is black."""
+        if not any(self.mean):
+            return 0.5, 0.5, 0.5
+        if len(self.mean) == 1:
+            return self.mean * 3
+        return self.mean[::-1] if self.blue_first else self.mean
 
     def normalised(self, images: Tensor) -> Tensor:
+        if len(self.mean) == 1:
+            images = rgb_to_grayscale(images)
+        if self.blue_first:
+            images = images.flip(1)
         return (images - images.new_tensor(self.mean)[:, None, None]) / images.new_tensor(self.std)[:, None, None]
 
     def untrained(self) -> "Network":
@@ -39,6 +60,10 @@ class Network:
 def load_network(name: str) -> Network:
     """Code that a repository ships is never run."""
     folder = Path(name)
+    if folder.is_file():
+        module, rebuild, which = load_official(folder)
+        side, notes = module.patch_embed.img_size[0], (f"The checkpoint's {which} was taken.",)
+        return Network(module, side, IMAGENET_MEAN, IMAGENET_STD, rebuild, from_timm=True, notes=notes)
     if folder.is_dir():
         require((folder / "config.json").is_file(), f"{folder} has no config.json. Name a saved model's folder.")
         with _loading(name):
@@ -50,7 +75,7 @@ def load_network(name: str) -> Network:
         return _from_timm(name, name)
     require(
         name.count("/") == 1,
-        f"Unknown model {name!r}. Give a Hub ID (owner/name), a timm name, a folder that exists, or module:factory.",
+        f"Unknown model {name!r}. Give a Hub ID (owner/name), a timm name, a path that exists, or module:factory.",
     )
     return _from_transformers(name)
 
@@ -68,7 +93,9 @@ def _from_timm(name: str, source: str) -> Network:
         module = timm.create_model(source, pretrained=True, num_classes=0).eval()
     data = resolve_model_data_config(module)
     rebuild = partial(timm.create_model, source, num_classes=0)
-    return Network(module, data["input_size"][-1], data["mean"], data["std"], rebuild, from_timm=True)
+    channels = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
+    mean, std = (_for_channels(data[key], channels, name) for key in ("mean", "std"))
+    return Network(module, data["input_size"][-1], mean, std, rebuild, from_timm=True)
 
 
 def _from_transformers(name: str) -> Network:
@@ -82,23 +109,61 @@ def _from_transformers(name: str) -> Network:
         if config.model_type == "vit_mae":
             config.mask_ratio = 0.0
         module, report = transformers.AutoModel.from_pretrained(
-            name, config=config, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
+            name,
+            config=config,
+            trust_remote_code=False,
+            output_loading_info=True,
+            dtype=torch.float32,
+            key_mapping={r"_orig_mod\.": ""},  # from torch.compile
         )
-        mean, std = _normalisation(transformers, name)
+        mean, std, blue_first = _normalisation(_processor(transformers, name), config.num_channels, name)
     # Transformers fills in missing weights at random, and only warns.
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
     require(not missing, f"{name} lacks the weights {', '.join(missing[:4])}. Use a whole checkpoint.")
     side = 224 if config.model_type.startswith("dinov2") else getattr(config, "image_size", 224)  # it states 518
-    return Network(module.eval(), side, mean, std, lambda: module.__class__(module.config), from_timm=False)
+    require(np.ptp(side) == 0, f"{name} takes images of {side}, and ours are square. Bring it as module:factory.")
+    rebuild = partial(type(module), module.config)
+    return Network(module.eval(), int(np.max(side)), mean, std, rebuild, from_timm=False, blue_first=blue_first)
 
 
-def _normalisation(transformers: Any, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _processor(transformers: Any, name: str) -> Any:
     if Path(name).is_dir() and not Path(name, "preprocessor_config.json").exists():
         raise InputError(
             f"{name} has no preprocessor_config.json, which gives its normalisation. Save its processor too."
         )
-    settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    return tuple(settings.get("image_mean", IMAGENET_MEAN)), tuple(settings.get("image_std", IMAGENET_STD))
+    try:
+        return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    except ValueError:  # it is of no class that Transformers knows, so only the usual settings can be honoured
+        settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
+        usual = {key: value for key, value in settings.items() if key in USUAL_SETTINGS}
+        return transformers.ViTImageProcessor(**{"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD} | usual)
+
+
+def _normalisation(processor: Any, channels: int, name: str) -> tuple[tuple[float, ...], tuple[float, ...], bool]:
+    """The mean, the deviation, and whether blue comes first.
+
+    They are measured on flat colours, since processors have many settings that scale, shift or reorder channels.
+    """
+    mode = "L" if channels == 1 and np.size(getattr(processor, "image_mean", None)) == 1 else "RGB"
+
+    def seen(colour: str) -> Tensor:
+        pixels = processor(Image.new(mode, (64, 64), colour), return_tensors="pt")["pixel_values"][0]
+        return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2].double()
+
+    black, white, red = map(seen, ("black", "white", "red"))
+    mean, std = (
+        _for_channels([float(f"{value:.6g}") for value in values.tolist()], channels, name)  # less float32's noise
+        for values in (-black / (white - black), 1 / (white - black))
+    )
+    return mean, std, channels == 3 and int((red - black).abs().argmax()) == 2
+
+
+def _for_channels(values: Sequence[float], channels: int, name: str) -> tuple[float, ...]:
+    require(
+        channels in (1, 3),
+        f"{name} takes {channels} channels, and images have three, or one as grey. Bring it as module:factory.",
+    )
+    return tuple(values) if len(values) == channels else (fmean(values),) * channels
 
 
 @contextmanager

@@ -8,17 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from jepagym.core.console import progress
-from jepagym.core.errors import require, require_whole
+from jepagym.core.errors import InputError, require, require_whole
+from jepagym.core.files import passed_over
 from jepagym.envs.checks import MAX_CONTEXT
-from jepagym.envs.formats import list_episodes
+from jepagym.envs.formats import list_episodes, unread
 from jepagym.envs.formats.base import StoredEpisode, as_uint8
 from jepagym.envs.splits import draws
 from jepagym.envs.world import MAX_HORIZON, MAX_SIDE, SPLITS, Frames, Ints, Split, World
 
 DEFAULT_CONTEXT = 6
 MAX_EPISODE_BYTES = 2**32
+FORMS = "Save each episode as .npz, .npy or a folder of numbered PNG files."
 _FIRST, _END = range(2)  # an episode's columns: where it starts and ends on the reel
 
 
@@ -28,6 +32,8 @@ class Reel:
 
     frames: Frames
     digest: str
+    hashes: dict[StoredEpisode, NDArray[np.uint64]]  # of each frame
+    brightest: dict[StoredEpisode, int]
 
 
 class Recordings(World):
@@ -38,7 +44,7 @@ class Recordings(World):
 
     def __init__(self, root: Path, scored: Split, context: int = DEFAULT_CONTEXT) -> None:
         require_whole("context", context, 1, MAX_CONTEXT)
-        self._context, self._scored = context, scored
+        self._root, self._context, self._scored = root, context, scored
         self._files = {split: _files(root, split) for split in SPLITS}
         self._shapes = {file: file.shape() for files in self._files.values() for file in files}
         for split, files in self._files.items():
@@ -78,6 +84,34 @@ class Recordings(World):
     def fingerprint(self, episodes: Ints) -> str:
         return xxhash.xxh3_64_hexdigest(f"{self._reel.digest} {self.context} {episodes.tolist()}".encode())
 
+    def warnings(self) -> list[str]:
+        """What doesn't stop a run, but may make its figures mislead."""
+        strays = (path for split, files in self._files.items() for path in unread(self._root / split, files))
+        found = passed_over(strays, FORMS)
+        if dark := [file for file, level in self._reel.brightest.items() if level == 1]:
+            found.append(
+                f"In {len(dark)} of the recordings, such as {dark[0].path}, no pixel is above 1 of 255, so they are "
+                "black. Save uint8 in 0..255, or floats in [0, 1]."
+            )
+        for seen in SPLITS[: SPLITS.index(self._scored)]:
+            found += self._leaks(seen)
+        return found
+
+    def _leaks(self, seen: Split) -> list[str]:
+        """A copy may be cut, renamed or in another format, so clips are compared and not files."""
+        hashes, scored = self._reel.hashes, self._files[self._scored]
+        length = min(2 * self.context, *(len(hashes[file]) for file in [*scored, *self._files[seen]]))
+        known = np.unique(np.concatenate([_clip_hashes(hashes[file], length) for file in self._files[seen]]))
+        clips = [_clip_hashes(hashes[file], length) for file in scored]
+        is_known = np.split(np.isin(np.concatenate(clips), known), np.cumsum([len(each) for each in clips])[:-1])
+        leaked = [file for file, own in zip(scored, is_known, strict=True) if own.any()]
+        if not leaked:
+            return []
+        return [
+            f"{len(leaked)} of {len(scored)} {self._scored} recordings, such as {leaked[0].path}, are also in {seen}, "
+            f"whole or as a clip of {length} frames. The figures may reward memory. Keep the splits apart."
+        ]
+
     def _check(self, file: StoredEpisode, least: int) -> None:
         shape, (first, first_shape) = self._shapes[file], next(iter(self._shapes.items()))
         require(
@@ -107,18 +141,31 @@ class Recordings(World):
             f"The recordings decode to {np.prod(shape) / 1e9:.1f} GB, more than {folder} has free. Set TMPDIR.",
         )
         digest = xxhash.xxh3_64(repr(list(self._shapes.values())).encode())
+        hashes, brightest = {}, {}
         with tempfile.TemporaryFile() as reel, progress("reading the recordings", len(self._shapes)) as advance:
             for file in self._shapes:
                 frames = as_uint8(file.read(), str(file.path))
                 digest.update(frames.data)
                 reel.write(frames.data)
+                hashes[file] = np.array([xxhash.xxh3_64_intdigest(frame.data) for frame in frames], np.uint64)
+                brightest[file] = int(frames.max())
                 advance(1)
             reel.flush()
-            return Reel(np.memmap(reel, np.uint8, "r", shape=shape), digest.hexdigest())
+            return Reel(np.memmap(reel, np.uint8, "r", shape=shape), digest.hexdigest(), hashes, brightest)
 
 
 def _files(root: Path, split: Split) -> list[StoredEpisode]:
     require((root / split).is_dir(), f"{root} has no folder {split}. Give it train, val and test.")
     files = list_episodes(root / split)
-    require(files, f"{root / split} is empty. Add each episode as .npz, .npy or a folder of numbered PNG files.")
+    if not files:
+        strays = passed_over(unread(root / split, files), FORMS)
+        raise InputError(f"{root / split} is empty of episodes. {strays[0] if strays else FORMS}")
     return files
+
+
+def _clip_hashes(frame_hashes: NDArray[np.uint64], length: int) -> NDArray[np.uint64]:
+    """One for each clip of `length` frames. Still clips, such as a black opening, count only if nothing ever moves."""
+    clips = sliding_window_view(frame_hashes, length)
+    moving = (clips != clips[:, :1]).any(axis=1)
+    weights = np.array([xxhash.xxh3_64_intdigest(b"", seed=place) for place in range(length)], np.uint64)
+    return (clips[moving] if moving.any() else clips) @ weights

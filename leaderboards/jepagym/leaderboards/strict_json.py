@@ -19,16 +19,20 @@ class Strict(BaseModel):
 M = TypeVar("M", bound=Strict)
 
 
-def read_json(path: Path, version_key: str, newest: int) -> dict[str, Any]:
+def parse_json(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         require(len(content) <= MAX_FILE_BYTES, f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MB")
-        data = json.loads(content, object_pairs_hook=_without_repeats)  # from bytes, json allows a byte-order mark
+        return json.loads(content, object_pairs_hook=_without_repeats)  # from bytes, json allows a byte-order mark
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not usable JSON: {error}. Write it again with jepagym.") from None
+
+
+def read_json(path: Path, version_key: str, newest: int) -> dict[str, Any]:
+    data = parse_json(path)
     require(isinstance(data, dict) and version_key in data, f"{path} has no {version_key}. Is it the right file?")
     version = data[version_key]
     require(type(version) is int, f"{path}: {version_key} must be a whole number, without quotes or a point.")

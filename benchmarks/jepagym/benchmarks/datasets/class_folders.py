@@ -4,8 +4,9 @@ import unicodedata
 from pathlib import Path
 
 from jepagym.benchmarks.datasets.image_sets import ImageSet, Splits, file_set
-from jepagym.benchmarks.datasets.images import images_under, subfolders, text_lines
+from jepagym.benchmarks.datasets.images import files_under, images_under, subfolders, text_lines
 from jepagym.core.errors import require
+from jepagym.core.files import passed_over
 
 TEST_FOLDERS = ("val", "valid", "validation", "test")  # ImageNet's `test` has no labels, so `val` comes first
 
@@ -26,12 +27,17 @@ def read_class_folders(root: Path) -> Splits:
     for name in sorted(train.keys() ^ test.keys())[:1]:
         has, lacks = (folders["train"], held_out[0])[:: 1 if name in train else -1]
         require(False, f"The classes differ between the splits: {name!r} is in {has} but not in {lacks}. Match them.")
-    return Splits(_labelled(train), _labelled(test), len(train))
+    used = {path for classes in (train, test) for paths in classes.values() for path in paths}
+    unread = (path for split in (folders["train"], held_out[0]) for path in files_under(split) if path not in used)
+    warnings = passed_over(unread, "Save each as PNG or JPEG in its class's folder, or move it away.")
+    return Splits(_labelled(train), _labelled(test), len(train), warnings)
 
 
 def _by_folder(split: Path) -> dict[str, list[Path]]:
     # macOS stores accents decomposed and other systems composed, and they are one name to a person.
-    classes = {unicodedata.normalize("NFC", name): images_under(path) for name, path in subfolders(split).items()}
+    classes: dict[str, list[Path]] = {}
+    for name, path in subfolders(split).items():
+        classes.setdefault(unicodedata.normalize("NFC", name), []).extend(images_under(path))
     require(len(classes) >= 2, f"{split} has {len(classes)} class folders. Put each class's images in a folder.")
     for name, paths in classes.items():
         require(paths, f"The class {split / name} is empty. Add images, or remove it from both splits.")

@@ -2,9 +2,10 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import xxhash
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader, Dataset
 
-from jepagym.benchmarks.datasets.images import open_image, to_rgb
+from jepagym.benchmarks.datasets.images import open_rgb
 from jepagym.core.errors import InputError
 from jepagym.envs.world import Frames, Ints
 
@@ -44,19 +45,27 @@ class ImageSet:
             return self.items[indices]
         squares = []
         for path, shift in zip(self.items[indices], shifts or itertools.repeat(0.5), strict=False):
-            image = to_rgb(open_image(os.fsdecode(path), at_least=side))
+            image = open_rgb(os.fsdecode(path), at_least=side)
             squares.append(np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC, 0, (shift, shift))))
         return np.stack(squares)
 
     def digest(self) -> bytes:
-        """Identifies the images and their labels. For files it is also the check that none is truncated."""
+        """Goes into the fingerprint. Of a file it covers only the size and the end, and checks that it is whole."""
+        return self._hashed(_file_digest)
+
+    def full_digest(self) -> bytes:
+        """Covers every byte, and the shape of the pixels."""
+        shape = len(self) if self.on_disk else self.items.shape
+        return xxhash.xxh3_128_digest(repr(shape).encode() + self._hashed(_full_file_digest))
+
+    def _hashed(self, of_file: Callable[[bytes], bytes]) -> bytes:
         digest = xxhash.xxh3_128(self.labels.astype("<i8").tobytes())
         if not self.on_disk:
             digest.update(np.ascontiguousarray(self.items).data)
             return digest.digest()
         with ThreadPoolExecutor(8) as pool:
             for first in range(0, len(self), 4096):
-                digest.update(b"".join(pool.map(_file_digest, self.items[first : first + 4096])))
+                digest.update(b"".join(pool.map(of_file, self.items[first : first + 4096])))
         return digest.digest()
 
 
@@ -65,6 +74,7 @@ class Splits:
     train: ImageSet
     test: ImageSet
     classes: int
+    warnings: Sequence[str] = ()
 
 
 def file_set(paths: Sequence[os.PathLike[str]], labels: Sequence[int]) -> ImageSet:
@@ -102,6 +112,10 @@ class _Batches(Dataset[Frames | str]):
             return str(error)  # raised in a worker, it would arrive wrapped in a traceback
 
 
+def _full_file_digest(path: bytes) -> bytes:
+    return xxhash.xxh3_128_digest(Path(os.fsdecode(path)).read_bytes())
+
+
 def _file_digest(path: bytes) -> bytes:
     """From the size and the last bytes. Only a file that doesn't end as a whole one does is decoded to find out."""
     with open(path, "rb") as file:  # noqa: PTH123 (pathlib takes no bytes)
@@ -109,5 +123,5 @@ def _file_digest(path: bytes) -> bytes:
         file.seek(max(size - TAIL_BYTES, 0))
         tail = file.read()
     if not tail.endswith(ENDINGS):
-        open_image(os.fsdecode(path))
+        open_rgb(os.fsdecode(path))
     return xxhash.xxh3_64_digest(tail, seed=size)

@@ -1,28 +1,38 @@
 """Image files, as a person would see them."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from jepagym.core.errors import InputError
+from jepagym.core.errors import InputError, require
 from jepagym.core.files import is_litter
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".gif", ".bmp", ".webp", ".avif"),
+    *(".tif", ".tiff", ".tga", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not is_litter(path)
 
 
+def files_under(folder: Path) -> Iterator[Path]:
+    """Every file at any depth. Hidden folders are passed over, and one that can't be read is an error."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} can't be listed: {error.strerror}. Check its permissions.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True) if folder.is_dir() else []:
+        folders[:] = sorted(name for name in folders if not is_litter(Path(name)))
+        yield from (Path(parent, name) for name in sorted(names))
+
+
 def images_under(folder: Path) -> list[Path]:
-    """Every image at any depth, in a fixed order. Hidden files and folders are passed over."""
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not is_litter(Path(name))]
-        found += filter(is_image, (Path(parent, name) for name in names))
-    return sorted(found)
+    return sorted(filter(is_image, files_under(folder)))
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -41,7 +51,22 @@ def open_image(path: Path | str, upright: bool = True, at_least: int | None = No
         raise InputError(f"{path} is truncated or not an image ({error}). Replace or remove it.") from None
 
 
+def open_rgb(path: Path | str, upright: bool = True, at_least: int | None = None) -> Image.Image:
+    """As `open_image`, in 8-bit colour. 32-bit pixels have no fixed white, so they are taken only if it is plain."""
+    image = open_image(path, upright, at_least)
+    if image.mode in ("F", "I"):
+        low, high = np.min(image), np.max(image)
+        require(
+            low >= 0 and (high <= 1 if image.mode == "F" else high == 0 or 255 < high <= 65535),
+            f"{path} has 32-bit pixels from {low:g} to {high:g}, and which value is white is not known. "
+            "Save it with 8 or 16 bits, or as floats in [0, 1].",
+        )
+    return to_rgb(image)
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":  # which Pillow would take as 0..255
+        image = Image.fromarray(np.rint(np.asarray(image) * 255).astype(np.uint8))
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:  # on white, as a viewer shows it: the colour under a clear pixel is arbitrary

@@ -9,8 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from jepagym.benchmarks.datasets.images import images_under, open_image, subfolders, text_lines, to_rgb
+from jepagym.benchmarks.datasets.images import (
+    files_under,
+    images_under,
+    is_image,
+    open_image,
+    open_rgb,
+    subfolders,
+    text_lines,
+)
+from jepagym.core.console import note
 from jepagym.core.errors import InputError, require
+from jepagym.core.files import passed_over
 from jepagym.envs.splits import stable_hash
 
 Pixels = NDArray[np.bool_]
@@ -38,7 +48,7 @@ class Pair:
     upright: bool = False  # the public sets' masks match the stored pixels, whatever EXIF says
 
     def load(self) -> Segmented:
-        image, mask = to_rgb(open_image(self.image, self.upright)), open_image(self.mask, self.upright)
+        image, mask = open_rgb(self.image, self.upright), open_image(self.mask, self.upright)
         require(
             image.size == mask.size,
             f"{self.mask} is {mask.width}x{mask.height}, but {self.image} is {image.width}x{image.height}. "
@@ -88,6 +98,8 @@ def _own(images: Path, masks: Path) -> list[Pair]:
     found = [_by_stem(folder) for folder in (images, masks)]
     for stem in sorted(found[0].keys() - found[1].keys())[:1]:
         raise InputError(f"{found[0][stem]} has no mask of the same name in {masks}. Add it, or remove the image.")
+    for warning in passed_over(itertools.filterfalse(is_image, files_under(images)), "Save each as PNG or JPEG."):
+        note(warning)
     return [Pair(stem, path, found[1][stem], _binary, upright=True) for stem, path in found[0].items()]
 
 
@@ -111,7 +123,9 @@ def _largest_class(mask: Image.Image) -> tuple[Pixels, Pixels]:
 
 def _binary(mask: Image.Image) -> tuple[Pixels, Pixels]:
     """Zero is background. In a label map all else is object; in a painted mask, what is over half as bright as any."""
-    if mask.mode == "P" or mask.mode.startswith("I"):
+    if mask.mode == "F" and np.max(mask) <= 1:
+        mask = Image.fromarray(np.asarray(mask) * 255)
+    if mask.mode in ("P", "F") or mask.mode.startswith("I"):
         values = np.asarray(mask)
     else:  # a clear pixel is background, whatever its colour
         colours = np.asarray(mask.convert("RGBA")).astype(np.uint16)

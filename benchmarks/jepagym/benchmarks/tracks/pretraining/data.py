@@ -1,12 +1,14 @@
 """Finding an image track's data, and cutting it into the parts that a run uses."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import NDArray
 from torchvision.datasets import CIFAR10, CIFAR100
 from torchvision.datasets.utils import download_url
@@ -16,10 +18,11 @@ from jepagym.benchmarks.datasets import cifar
 from jepagym.benchmarks.datasets.class_folders import has_class_folders, read_class_folders
 from jepagym.benchmarks.datasets.image_sets import ImageSet, Splits
 from jepagym.benchmarks.tracks.pretraining import evidence
-from jepagym.benchmarks.tracks.pretraining.track import ImageTrack
+from jepagym.benchmarks.tracks.pretraining.benchmark import ImageBenchmark
 from jepagym.core.errors import InputError, require
 from jepagym.envs.splits import draws
 
+DIGEST_VERSION = 1
 MAX_CLASSES = 32_767  # labels are stored in 16 bits
 LAYOUTS = "train.npz and test.npz, or the folders train and val (or test) with a folder for each class"
 
@@ -30,6 +33,8 @@ class Data:
     test: ImageSet
     classes: int
     fingerprint: str
+    digest: str  # versioned, and unlike the fingerprint over every byte
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, splits: Splits, split: str, limit: int | None = None) -> "Data":
@@ -42,7 +47,9 @@ class Data:
             train, test = train.subset(~chosen), train.subset(chosen)
         if limit is not None:
             train, test = (each.subset(_sample(len(each), limit, "limit")) for each in (train, test))
-        return cls(train, test, splits.classes, evidence.fingerprint(train.digest() + test.digest(), test.labels))
+        fingerprint = evidence.fingerprint(train.digest() + test.digest(), test.labels)
+        digest = xxhash.xxh3_128_hexdigest(train.full_digest() + test.full_digest(), seed=splits.classes)
+        return cls(train, test, splits.classes, fingerprint, f"{DIGEST_VERSION}:{digest}", splits.warnings)
 
 
 def tenth(count: int, purpose: str) -> NDArray[np.bool_]:
@@ -54,7 +61,7 @@ def _sample(count: int, size: int, purpose: str) -> NDArray[np.bool_]:
     return np.isin(np.arange(count), draws(purpose, np.arange(count), 1)[:, 0].argsort()[:size])
 
 
-def open_splits(track: ImageTrack, root: Path | None) -> Splits:
+def open_splits(track: ImageBenchmark, root: Path | None) -> Splits:
     classes = track.cifar_classes
     if root is None:
         require(classes, f"{track.name} can't be downloaded for you. Give --data: a folder with {LAYOUTS}.")

@@ -16,6 +16,7 @@ class Encoder:
     encode: Encode  # from float [B, 3, side, side] in [0, 1], to [B, features]
     side: int
     parameters: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 def from_tokenizer(model: Any, side: int) -> Encoder:
@@ -33,16 +34,17 @@ def from_plugin(model: Any, name: str, side: int, device: torch.device) -> Encod
 
 
 def from_network(network: Network, device: torch.device) -> Encoder:
-    """timm's pooled features. From Transformers, the mean over the last layer's tokens or pixels."""
+    """timm's pooled features. From Transformers or an I-JEPA file, the mean over the last layer's tokens or pixels."""
     module = network.module.to(device)
 
     def encode(images: Tensor) -> Tensor:
         if network.from_timm:
-            return module(network.normalised(images))
+            features = module(network.normalised(images))
+            return features.mean(dim=1) if features.ndim == 3 else features
         hidden = module(network.normalised(images), **in_order(module, images)).last_hidden_state
         return hidden.mean(dim=1 if hidden.ndim == 3 else (2, 3))
 
-    return Encoder(encode, network.side, _parameters(module))
+    return Encoder(encode, network.side, _parameters(module), network.notes)
 
 
 def _parameters(model: Any) -> int | None:

@@ -34,6 +34,7 @@ class Row:
     health: list[Health] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     parameters: int | None = None
+    notes: list[str] = field(default_factory=list)
 
     def probe(self, encoder: Encoder, data: Data, recipe: Recipe, seed: int, device: torch.device) -> None:
         features, test = (
@@ -50,7 +51,7 @@ class Row:
         self.labels.append(np.column_stack([data.test.labels, nearest, linear.top]).astype(np.int16))
         self.probes.append(linear)
         self.health.append(measure_health(Tokens(test[:: -(-len(test) // RANK_IMAGES), None])))
-        self.parameters = encoder.parameters
+        self.parameters, self.notes = encoder.parameters, [*encoder.notes, *data.warnings]
 
     def item_values(self) -> ItemValues:
         labels = np.stack(self.labels)
@@ -67,7 +68,7 @@ class Row:
             diagnostics["end_of_training"] = [_last_tenth(stage.record["log"]) for stage in self.stages]
         if self.kind != "model":
             details["uses_labels"] = False
-        notes = [
+        notes = self.notes + [
             f"Seed {seed}: the features have collapsed."
             for seed, each in zip(self.seeds, self.health, strict=True)
             if each.collapsed

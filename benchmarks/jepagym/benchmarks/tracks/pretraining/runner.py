@@ -15,14 +15,15 @@ from jepagym.benchmarks.run_folder import REPORT, Run, publishing
 from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
 from jepagym.benchmarks.tracks.pretraining import evidence, report
 from jepagym.benchmarks.tracks.pretraining.batches import Feed
+from jepagym.benchmarks.tracks.pretraining.benchmark import ImageBenchmark
 from jepagym.benchmarks.tracks.pretraining.data import Data, open_splits, random_images
 from jepagym.benchmarks.tracks.pretraining.encoders import Encoder, from_network, from_plugin, from_tokenizer
 from jepagym.benchmarks.tracks.pretraining.plan import Method, choose_methods
 from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, Recipe
 from jepagym.benchmarks.tracks.pretraining.rows import Row
-from jepagym.benchmarks.tracks.pretraining.track import ImageTrack
 from jepagym.core import distributed, files
 from jepagym.core.config import as_dict
+from jepagym.core.console import note
 from jepagym.core.interfaces import Spec
 from jepagym.core.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
 from jepagym.core.presets import Settings, pick_preset, require_named_in_use, resolve_settings
@@ -46,7 +47,7 @@ class Experiment:
     def probe(self, name: str, kind: Kind, encoder: Encoder, seed: int) -> Row:
         row = self.rows.setdefault(name, Row(name, kind))
         if distributed.is_writer():
-            with distributed.alone():
+            with distributed.alone(), seeded(seed, "features"):
                 row.probe(encoder, self.data, self.recipe, seed, self.device)
         return row
 
@@ -58,7 +59,7 @@ class Experiment:
         self.probe(method.name, "pipeline", encoder, stage.seed).stages.append(stage)
 
 
-def check(track: ImageTrack, request: Request) -> tuple[list[Settings], list[Method]]:
+def check(track: ImageBenchmark, request: Request) -> tuple[list[Settings], list[Method]]:
     request.refuse(track.name, "world_model", "agent", "episodes", "horizon", "batch_size", "lpips_weights")
     layers = [pick_preset(track.name, track.presets, request.preset), request.settings]
     methods = choose_methods(request, layers)
@@ -66,7 +67,7 @@ def check(track: ImageTrack, request: Request) -> tuple[list[Settings], list[Met
     return layers, methods
 
 
-def run(track: ImageTrack, request: Request) -> Run | None:
+def run(track: ImageBenchmark, request: Request) -> Run | None:
     (layers, methods), seeds = check(track, request), request.seeds_or(3 if request.study == "comparison" else 1)
     recipe, device = resolve_settings(Recipe(), layers, ROLES), pick_device(request.device)
     names = [os.fspath(given) for given in request.model if is_name_or_path(given)]
@@ -78,6 +79,8 @@ def run(track: ImageTrack, request: Request) -> Run | None:
     else:
         data = Data.of(open_splits(track, request.data), request.split, recipe.data.limit)
         experiment = Experiment(data, recipe, device, None)
+        for warning in data.warnings:
+            note(warning)
     spec = Spec(track.name, (recipe.data.side, recipe.data.side, 3), device=str(device), seed=seeds[0])
     shown = methods or choose_methods(Request(), layers)[:1]  # with --model alone, only for its untrained row
     built, outside = [experiment.build(method, spec) for method in shown], _outside(plugins, spec)
@@ -122,7 +125,7 @@ def _flattened(images: Tensor) -> Tensor:
     return images.flatten(1) - 0.5
 
 
-def _conditions(track: ImageTrack, request: Request, experiment: Experiment) -> Conditions:
+def _conditions(track: ImageBenchmark, request: Request, experiment: Experiment) -> Conditions:
     data, used = experiment.data, as_dict(experiment.recipe.evaluation)
     official = as_dict(resolve_settings(Recipe(), [track.presets["quick"]], ROLES).evaluation)
     changes = {f"evaluation.{key}": value for key, value in used.items() if value != official[key]}

@@ -1,24 +1,18 @@
 """The four image tracks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.benchmarks.tracks.pretraining import evidence, presets
+from jepagym.benchmarks.tracks.pretraining.benchmark import ImageBenchmark
 from jepagym.core.errors import InputError, require
-from jepagym.core.presets import Settings
 from jepagym.leaderboards.submission import Submission
 
 
-@dataclass(frozen=True)
-class ImageTrack:
-    name: str
-    presets: Mapping[str, Settings]
-    cifar_classes: int | None = None
-
+class ImageTrack(ImageBenchmark):
     def check(self, request: Request) -> None:
         from jepagym.benchmarks.tracks.pretraining.runner import check  # here, so that verify needs no torch
 

@@ -16,7 +16,7 @@ class TimmAdapter:
         self.network, self.name, self.model = network, name, network.module
         if not all(hasattr(self.model, part) for part in ("blocks", "patch_embed", "num_prefix_tokens", "norm")):
             raise _not_a_vit(name, self.model)
-        self.side, self.mean, self.patch = network.side, network.mean, self.model.patch_embed.patch_size[0]
+        self.side, self.mean, self.patch = network.side, network.fill, self.model.patch_embed.patch_size[0]
         self.blocks, self.norm = list(self.model.blocks), _final_norm(self.model.norm)
         self.attention, self.mlp = _parts(self.blocks, "attn"), _parts(self.blocks, "mlp")
 
@@ -40,9 +40,11 @@ class TransformersAdapter:
             or not isinstance(getattr(config, "patch_size", None), int)
         ):
             raise _not_a_vit(name, self.model)
-        self.side, self.mean, self.patch = network.side, network.mean, config.patch_size
+        self.side, self.mean, self.patch = network.side, network.fill, config.patch_size
         self.blocks, self.norm = list(lists[0]), _final_norm(self.model.layernorm)
         self.attention, self.mlp = _parts(self.blocks, "attention"), _parts(self.blocks, "mlp")
+        if not self.mlp:  # older releases split it in two, and add the residual after the second half's `dense`
+            self.mlp = _parts(_parts(self.blocks, "output"), "dense")
 
     def forward(self, images: Tensor) -> None:
         self.model(self.network.normalised(images), **({} if self.shuffle else in_order(self.model, images)))

@@ -12,7 +12,6 @@ from jepagym.benchmarks.outside_models import load_network
 from jepagym.benchmarks.run_folder import CONFIG
 from jepagym.benchmarks.stages import STAGES, WEIGHTS, build_stage
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter, TimmAdapter, TransformersAdapter
-from jepagym.benchmarks.tracks.repair.official_ijepa import load_official
 from jepagym.core import checkpoint
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Spec, ViTAdapter
@@ -42,13 +41,10 @@ class Subject:
 
 def from_name(given: str | os.PathLike[str], shuffle: bool, spec: Spec) -> Iterator[Subject]:
     name, path = os.fspath(given), Path(given)
-    if path.is_file():
-        network, which = load_official(path)
-        yield Subject(name, TimmAdapter(network, name), notes=[f"The checkpoint's {which} was taken."])
-    elif (path / STAGES).is_dir() and (path / CONFIG).is_file():
+    if (path / STAGES).is_dir() and (path / CONFIG).is_file():
         yield from _from_run(path, spec)
     elif (network := load_network(name)).from_timm:
-        yield Subject(name, TimmAdapter(network, name))
+        yield Subject(name, TimmAdapter(network, name), notes=list(network.notes))
     elif shuffle and network.module.config.model_type == "vit_mae":
         notes = ["A control: the tokens are shuffled anew in each run, so different patches are compared."]
         yield Subject(name, TransformersAdapter(network, name, shuffle=True), notes=notes)

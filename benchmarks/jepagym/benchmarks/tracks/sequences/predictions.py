@@ -1,13 +1,15 @@
 """Scoring a folder of predictions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jepagym.benchmarks.datasets.manifest import Claims, read_claims
 from jepagym.benchmarks.scoring.exam import Exam, Scores
 from jepagym.benchmarks.scoring.scorer import PAGE, Scorer
 from jepagym.core.errors import require
-from jepagym.envs.formats import episode_stem, find_episodes
+from jepagym.envs import PROTOCOL
+from jepagym.envs.formats import MANIFEST, episode_stem, find_episodes
 from jepagym.envs.formats.base import StoredEpisode, as_uint8
 from jepagym.envs.world import Frames
 
@@ -18,8 +20,9 @@ class Predictions:
 
     @classmethod
     def open(cls, folder: Path, exam: Exam) -> "Predictions":
-        """Check that every episode is there with the right shape, which needs only the files' headers."""
-        found = find_episodes(folder)
+        """Check that every episode is there with the right shape and scale, and is meant for this exam."""
+        found, claims = find_episodes(folder), read_claims(folder / MANIFEST)
+        _check_claims(claims, exam, folder / MANIFEST)
         missing = [episode_stem(number) for number in range(exam.count) if number not in found]
         more = ", ..." if len(missing) > 5 else ""
         require(
@@ -30,6 +33,11 @@ class Predictions:
         files = [found[number] for number in range(exam.count)]
         for file in files:
             _check_shape(file, exam)
+        require(
+            claims.context_only is not False or files[0].shape()[0] != exam.world.context + (claims.horizon or 0),
+            f"{folder / MANIFEST} describes whole episodes, which begin with their context. Leave those frames out.",
+        )
+        _check_scale(files, exam, folder)
         return cls(files)
 
     def score(self, scorer: Scorer, name: str) -> Scores:
@@ -40,6 +48,37 @@ class Predictions:
                 yield as_uint8(frames[first : first + PAGE], str(file.path), first + 1)[None]
 
         return scorer.score_source(source, name, batch=1)
+
+
+def _check_claims(claims: Claims, exam: Exam, path: Path) -> None:
+    require(
+        claims.split in (None, exam.split),
+        f"{path} says that these are from {claims.split}, and {exam.split} is being scored. Match --split to it.",
+    )
+    require(
+        claims.protocol in (None, PROTOCOL),
+        f"{path} is of protocol {claims.protocol}, and this jepagym scores {PROTOCOL}. Export the episodes again.",
+    )
+    if claims.fingerprint is not None and claims.episodes is not None:
+        exported = exam if claims.episodes == exam.count else replace(exam, count=claims.episodes, horizon=1)
+        require(
+            claims.fingerprint == exported.fingerprint,
+            f"{path} describes other episodes than are being scored: their fingerprints differ. Give the --track "
+            f"({claims.track}), --data and --set world.* of that export, or remove the file if it is not theirs.",
+        )
+
+
+def _check_scale(files: list[StoredEpisode], exam: Exam, folder: Path) -> None:
+    """Frames in [0, 1] that were cast to uint8, or divided by 255 twice, would be scored as black."""
+    brightest = 0
+    for file in files:  # as a rule the first one settles it
+        brightest = max(brightest, int(as_uint8(file.read(PAGE), str(file.path)).max()))
+        if brightest > 1:
+            return
+    require(
+        brightest == 0 or exam.world.clip(exam.episodes[:8], 0, exam.world.context).max() <= 1,
+        f"No pixel in {folder} is above 1 of 255, so every frame is black. Give uint8 in 0..255, or floats in [0, 1].",
+    )
 
 
 def _check_shape(file: StoredEpisode, exam: Exam) -> None:

@@ -1,26 +1,29 @@
 """I-JEPA's official checkpoints, whose encoder is timm's ViT without a class token."""
 
 import math
+import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
-from jepagym.benchmarks.outside_models import IMAGENET_MEAN, IMAGENET_STD, Network
-from jepagym.core.checkpoint import restore
+from jepagym.benchmarks.datasets.inert_pickle import Described
+from jepagym.core.checkpoint import restore, uncompiled
 from jepagym.core.errors import InputError, require
 
 # By width: depth and heads. The depth is not counted from the file, or a checkpoint that lacks blocks would load.
 ARCHITECTURES = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1408: (40, 16)}
 
 
-def load_official(path: Path) -> tuple[Network, str]:
-    """The network, and which of the file's encoders it is."""
+def load_official(path: Path) -> tuple[VisionTransformer, Callable[[], VisionTransformer], str]:
+    """The network, a function that builds an untrained one, and which of the file's encoders it is."""
     try:
-        saved = torch.load(path, "cpu", weights_only=True)
+        saved = _read(path)
         which = next(key for key in ("target_encoder", "encoder") if key in saved)
-        weights = {name.removeprefix("module."): tensor for name, tensor in saved[which].items()}
+        weights = {uncompiled(name).removeprefix("module."): tensor for name, tensor in saved[which].items()}
         width, _, patch, _ = weights["patch_embed.proj.weight"].shape
         side, hidden = patch * math.isqrt(weights["pos_embed"].shape[1]), len(weights["blocks.0.mlp.fc1.weight"])
     except Exception as error:  # any file can be named, and torch fails on them in many ways
@@ -37,4 +40,11 @@ def load_official(path: Path) -> tuple[Network, str]:
     )
     model = rebuild().eval()
     restore(model, weights, path)
-    return Network(model, side, IMAGENET_MEAN, IMAGENET_STD, rebuild, from_timm=True), which
+    return model, rebuild, which
+
+
+def _read(path: Path) -> Any:
+    """Beside its weights a file may hold a NumPy loss or parsed arguments. Those are read as inert stand-ins."""
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    with torch.serialization.safe_globals([(Described, name) for name in named]):
+        return torch.load(path, "cpu", weights_only=True)

@@ -1,0 +1,13 @@
+"""What sets one image track apart from the others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jepagym.core.presets import Settings
+
+
+@dataclass(frozen=True)
+class ImageBenchmark:
+    name: str
+    presets: Mapping[str, Settings]
+    cifar_classes: int | None = None

@@ -1,0 +1,206 @@
+"""Files that would be dropped or misread without a word: each is read, refused, or named in a warning."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from jepagym.benchmarks import export, run, score
+from jepagym.benchmarks.datasets.image_sets import file_set
+from jepagym.core.errors import InputError
+from jepagym.envs import DancingSprites
+from tests.benchmarks.tiny import IMAGES
+
+OFF = {"scoring.lpips": "off"}
+GREY = np.linspace(0, 255, 64 * 64).round().reshape(64, 64).astype(np.uint8)
+
+
+def class_folders(suffix="png"):
+    for split in ("train", "val"):
+        for label in range(2):
+            Path("data", split, str(label)).mkdir(parents=True)
+            for number in range(3):
+                image = Image.fromarray(GREY // (2 + number) + 100 * label).convert("RGB")
+                image.save(f"data/{split}/{label}/{number}.{suffix}")
+
+
+def mean_colour():
+    return lambda images: images.mean(dim=(2, 3))
+
+
+def probed(**options):
+    return run(**IMAGES, model=mean_colour, **options).results
+
+
+def test_images_of_every_usual_ending_are_read_and_other_files_are_named(here, capsys):
+    class_folders()
+    for name, form in (("a.jfif", "jpeg"), ("b.JPE", "jpeg"), ("c.pnm", "ppm"), ("d.tga", "tga")):
+        Image.fromarray(GREY).save(f"data/train/0/{name}", form)
+    Path("data/train/0/boxes.txt").touch()
+    assert (found := probed()).images["train"] == 6 + 4 and not any(
+        "left out" in each for each in found.entries[0].notes
+    )
+    strays = ["data/train/astray.png", "data/train/1/phone.heic", "data/val/0/no ending"]
+    for name in strays:
+        Path(name).touch()
+    notes = " ".join(probed().entries[0].notes)
+    assert all(name in notes for name in strays) and "phone.heic" in capsys.readouterr().err
+
+
+def test_a_float_tiff_is_read_as_its_picture(tmp_path):
+    Image.fromarray(GREY / np.float32(255)).save(tmp_path / "grey.tif")
+    assert np.array_equal(file_set([tmp_path / "grey.tif"], [0]).load([0], 64)[0, ..., 1], GREY)
+
+
+@pytest.mark.parametrize(
+    "pixels", [GREY * np.float32(9), GREY / np.float32(128) - 1, GREY * np.float32("nan"), GREY.astype(np.int32)]
+)
+def test_32_bit_pixels_of_no_plain_range_are_refused_before_the_run(cli, pixels):
+    class_folders()
+    Image.fromarray(pixels).save("data/val/1/deep.tif")
+    assert "deep.tif has 32-bit pixels" in cli("run --track cifar10 --preset smoke --data data --out out", status=2)
+    assert not Path("out").exists()
+
+
+def predictions(track="dancing_sprites", split="test", **options):
+    """Black frames, with the manifest of the contexts that they answer."""
+    export(track, split, "contexts", context_only=True, **{"episodes": 2, "horizon": 3} | options)
+    Path("mine").mkdir()
+    shutil.copy("contexts/manifest.json", "mine")
+    for number in range(2):
+        np.save(f"mine/episode_{number}", np.zeros((3, 64, 64, 3), np.uint8))
+
+
+def scored(track="dancing_sprites", **options):
+    return score(track, "mine", "out", **{"episodes": 2, "horizon": 3, "settings": OFF} | options).results
+
+
+@pytest.mark.parametrize(
+    ("exported", "asked", "message"),
+    [
+        ({"split": "val"}, {}, "from val, and test is being scored"),
+        ({"split": "train"}, {"split": "val"}, "from train"),
+        ({"track": "blinking_ball"}, {}, "fingerprints differ.*blinking_ball"),
+        (
+            {"track": "blinking_ball", "settings": {"world.balls": 3}, "episodes": 5},
+            {"track": "blinking_ball"},
+            "differ",
+        ),
+    ],
+)
+def test_predictions_for_other_episodes_are_refused(here, exported, asked, message):
+    predictions(**exported)
+    with pytest.raises(InputError, match=message):
+        scored(**asked)
+
+
+def test_a_manifest_allows_fewer_episodes_and_may_be_another_tools(here):
+    predictions(split="val", episodes=5)
+    assert scored(split="val").episodes == 2
+    Path("mine/manifest.json").write_text(json.dumps({"episodes": ["a", "b"], "split": "val"}))
+    assert scored(split="val").episodes == 2
+    with pytest.raises(InputError, match="from val"):
+        scored(split="test")
+
+
+def test_a_whole_export_is_not_scored_with_its_context_in_place(here):
+    export("dancing_sprites", "test", "mine", episodes=2, horizon=3)
+    with pytest.raises(InputError, match="begin with their context"):
+        scored(horizon=4 + 3)
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda frames: (frames / 255).round().astype(np.uint8), lambda frames: frames / 255**2]
+)
+def test_predictions_that_are_255_times_too_dark_are_refused(here, spoil):
+    predictions()
+    world = DancingSprites()
+    np.save("mine/episode_1", spoil(world.clip(world.episodes("test", np.array([1])), 4, 7)[0]))
+    with pytest.raises(InputError, match="above 1 of 255"):
+        scored()
+
+
+@pytest.mark.parametrize("format", ["npz", "png"])
+def test_a_stopped_export_is_never_used_and_resumes(here, monkeypatch, format):
+    def contents(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+    def draw(world, episodes, start, stop):
+        if stop == 4 + 9:
+            drawn.append(episodes)
+            if len(drawn) == 3:
+                raise KeyboardInterrupt
+        return clip(world, episodes, start, stop)
+
+    options, clip, drawn = {"episodes": 4, "horizon": 9, "format": format}, DancingSprites.clip, []
+    for split in ("val", "test", "train"):
+        export("dancing_sprites", split, f"data/{split}", **options)
+    Path("data/train").rename("whole")
+    monkeypatch.setattr(DancingSprites, "clip", draw)
+    with pytest.raises(KeyboardInterrupt):
+        export("dancing_sprites", "train", "data/train", **options)
+    with pytest.raises(InputError, match="stopped before its end"):
+        run("sequences", data="data", model="copy_last", settings=OFF)
+    with pytest.raises(InputError, match="stopped before its end"):
+        score("dancing_sprites", "data/train", "out", episodes=2, horizon=13)
+    with pytest.raises(InputError, match="horizon is 9, not 8"):
+        export("dancing_sprites", "train", "data/train", **options | {"horizon": 8})
+    export("dancing_sprites", "train", "data/train", **options)
+    assert len(drawn) == 3 + 2 and contents("data/train") == contents("whole")
+
+
+def test_an_export_of_a_users_world_never_mixes_two_versions_of_it(here):
+    class Late(DancingSprites):
+        """Its versions differ only after the frames that the fingerprint covers."""
+
+        def frames(self, episodes, times):
+            return super().frames(episodes, times) | (level * (times > 9)).astype(np.uint8)[..., None, None, None]
+
+    for level in (0, 7):
+        export(lambda: Late(), "val", "out", episodes=1, horizon=9, format="png")
+        assert np.min(Image.open("out/episode_00000/00012.png")) == level
+
+
+def warnings(change, scored="test"):
+    from jepagym.envs.recordings import Recordings
+
+    generator = np.random.default_rng(0)
+    for split in ("train", "val", "test"):
+        Path("data", split).mkdir(parents=True)
+        Path("data", split, "notes.txt").touch()
+        for name in "ab":
+            frames = generator.integers(256, size=(20, 4, 4, 3), dtype=np.uint8)
+            frames[:5] = 0  # they all open on black
+            np.save(f"data/{split}/{name}", frames)
+    change()
+    return Recordings(Path("data"), scored, context=2).warnings()
+
+
+def png_folder_with_a_jpeg():
+    Path("data/val/film").mkdir()
+    for time, suffix in enumerate(["png"] * 4 + ["jpg"]):
+        Image.new("RGB", (4, 4), (50 * time, 0, 0)).save(f"data/val/film/{time}.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda: Path("data/train/film.xyz").touch(), "left out: data/train/film.xyz"),
+        (lambda: Path("data/test/film.MP4").touch(), "left out: data/test/film.MP4"),
+        (png_folder_with_a_jpeg, "left out: data/val/film/4.jpg"),
+        (lambda: shutil.copy("data/test/b.npy", "data/train/c.npy"), "data/test/b.npy, are also in train"),
+        (lambda: np.savez("data/train/c", np.load("data/test/a.npy")[9:15] / 255), "1 of 2 test recordings"),
+        (lambda: np.save("data/test/c", np.load("data/val/a.npy")[7:10]), "also in val"),
+        (lambda: np.save("data/train/c", np.load("data/train/a.npy") // 128), "c.npy, no pixel is above 1"),
+    ],
+)
+def test_recordings_warn_of_what_they_leave_out_and_of_leaks(here, change, message):
+    (warning,) = warnings(change)
+    assert message in warning
+
+
+def test_clean_recordings_have_no_warning(here):
+    assert warnings(lambda: None) == []
