@@ -122,7 +122,7 @@ def _from_transformers(name: str) -> Network:
     require(not missing, f"{name} lacks the weights {', '.join(missing[:4])}. Use a whole checkpoint.")
     side = 224 if config.model_type.startswith("dinov2") else getattr(config, "image_size", 224)  # it states 518
     require(np.ptp(side) == 0, f"{name} takes images of {side}, and ours are square. Bring it as module:factory.")
-    rebuild = partial(type(module), module.config)
+    rebuild = partial(module.__class__, module.config)
     return Network(module.eval(), int(np.max(side)), mean, std, rebuild, from_timm=False, blue_first=blue_first)
 
 
@@ -144,7 +144,7 @@ def _normalisation(processor: Any, channels: int, name: str) -> tuple[tuple[floa
 
     They are measured on flat colours, since processors have many settings that scale, shift or reorder channels.
     """
-    mode = "L" if channels == 1 and np.size(getattr(processor, "image_mean", None)) == 1 else "RGB"
+    mode = "L" if channels == 1 and np.size(getattr(processor, "image_mean", 0)) == 1 else "RGB"
 
     def seen(colour: str) -> Tensor:
         pixels = processor(Image.new(mode, (64, 64), colour), return_tensors="pt")["pixel_values"][0]

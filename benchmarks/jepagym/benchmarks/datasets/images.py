@@ -55,7 +55,8 @@ def open_rgb(path: Path | str, upright: bool = True, at_least: int | None = None
     """As `open_image`, in 8-bit colour. 32-bit pixels have no fixed white, so they are taken only if it is plain."""
     image = open_image(path, upright, at_least)
     if image.mode in ("F", "I"):
-        low, high = np.min(image), np.max(image)
+        pixels = np.asarray(image)
+        low, high = pixels.min(), pixels.max()
         require(
             low >= 0 and (high <= 1 if image.mode == "F" else high == 0 or 255 < high <= 65535),
             f"{path} has 32-bit pixels from {low:g} to {high:g}, and which value is white is not known. "

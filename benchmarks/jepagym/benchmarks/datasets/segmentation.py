@@ -123,7 +123,7 @@ def _largest_class(mask: Image.Image) -> tuple[Pixels, Pixels]:
 
 def _binary(mask: Image.Image) -> tuple[Pixels, Pixels]:
     """Zero is background. In a label map all else is object; in a painted mask, what is over half as bright as any."""
-    if mask.mode == "F" and np.max(mask) <= 1:
+    if mask.mode == "F" and np.asarray(mask).max() <= 1:
         mask = Image.fromarray(np.asarray(mask) * 255)
     if mask.mode in ("P", "F") or mask.mode.startswith("I"):
         values = np.asarray(mask)
