@@ -71,9 +71,10 @@ def test_our_worlds_pass_the_check_that_a_users_must(world):
 
 def cycles(world, split, count, steps):
     """Each episode's events, from their first time shift in dictionary order. It uses no internals of the world."""
-    events = world.events(first(world, split, count), span(count, 0, 2 * steps))
-    codes = np.unique((events * [100, 10, 1]).sum(axis=-1), axis=0).tolist()
-    return {min(tuple(row[shift : shift + steps]) for shift in range(steps)) for row in codes}
+    episodes = np.array(list(set(map(tuple, first(world, split, count).tolist()))))
+    events = world.events(episodes, span(len(episodes), 0, 2 * steps))
+    codes = set(map(tuple, (events @ [100, 10, 1]).tolist()))
+    return {min(row[shift : shift + steps] for shift in range(steps)) for row in codes}
 
 
 def test_ball_cycles_are_cut_70_10_20_with_none_in_two_splits():
@@ -138,6 +139,27 @@ def test_the_ball_readout_on_damaged_frames():
     frames[0, 2, :16, 32:] = PALETTE[5]  # a tie between cyan and yellow
     frames[0, 3, :16, 32:] = 0  # a tie between black and cyan
     assert world.read(episode, frames)[0].tolist() == [[1, 2, 2], [-1, -1, 2], [1, 2, 3], [-1, -1, 3]]
+
+
+@pytest.mark.parametrize("world", [BlinkingBallHard(), BlinkingBallHard(balls=6, radius=3, size=33)], ids=repr)
+def test_each_disc_of_noise_is_read_as_its_commonest_class(world):
+    layouts = first(world, "val", 2)[:, -2 * world.balls :].reshape(2, -1, 2)
+    frames = np.random.default_rng(0).integers(0, 256, (2, 3, *world.frame_shape), np.uint8)
+    y, x = np.mgrid[: world.size, : world.size] + 0.5
+    for (episode, time, ball), found in np.ndenumerate(world.canvas.commonest(layouts, frames)):
+        row, column = layouts[episode, ball]
+        disc = frames[episode, time][np.hypot(y - row, x - column) <= world.radius]
+        assert found == np.bincount(classify(disc)).argmax()
+
+
+@pytest.mark.parametrize("world", [DancingSprites(), VARIANTS[-1]], ids=repr)
+def test_a_sprite_is_read_as_the_nearest_of_all_frames_and_ties_go_to_the_first(world):
+    factors = np.argwhere(np.ones(tuple(world.factors.values())))
+    table, generator = world.draw(None, factors[None])[0], np.random.default_rng(0)
+    one, other = table[generator.integers(len(table), size=(2, 4))]
+    frames = np.concatenate([one | other, one // 2 + other // 2, 0 * one[:1], generator.integers(0, 256, one.shape)])
+    nearest = [((table - frame) ** 2).sum(axis=(1, 2, 3)).argmin() for frame in frames.astype(np.int32)]
+    assert np.array_equal(world.read(None, frames[None].astype(np.uint8))[0], factors[nearest])
 
 
 def test_the_triangle_is_red_points_up_and_positions_are_in_reading_order():

@@ -15,19 +15,24 @@ BLACK, WHITE = 0, 6
 COLOURS = 5  # colour c is class c + 1
 
 _GREEN = 7
-_CORNER_CLASS = np.array([0, 2, _GREEN, 3, 1, 4, 5, 6], np.uint8)  # by the bits of red, green and blue
+_CORNER_CLASS = (0, 2, _GREEN, 3, 1, 4, 5, 6)  # by the bits of red, green and blue
+# The same table as three bits a corner, since NumPy shifts much faster than it indexes.
+_PACKED_CLASSES = np.uint32(sum(each << 3 * corner for corner, each in enumerate(_CORNER_CLASS)))
+_NO_CLASS = np.uint8(255)
 
 
 def classify(pixels: Frames) -> NDArray[np.uint8]:
     """The nearest class. The palette is the RGB cube's corners less green, so thresholds settle nearly every pixel."""
-    bits = pixels >> 7
-    classes = _CORNER_CLASS.take(bits[..., 0] * 4 + bits[..., 1] * 2 + bits[..., 2])
-    green = classes == _GREEN
-    if green.any():
-        # The nearest of green's three neighbours (black, cyan, yellow) is the one whose channel is closest to flipping.
-        r, g, b = pixels[green].T
-        classes[green] = np.array([0, 3, 5])[np.argmin([g, 255 - b, 255 - r], axis=0)]
-    return classes
+    flat = pixels.reshape(-1, 3)
+    bits = flat.ravel() >> 7
+    # Summing at every byte and keeping each third sum is quicker than striding through the channels.
+    corners = (4 * bits[:-2] + 2 * bits[1:-1] + bits[2:])[::3].copy()
+    classes = (_PACKED_CLASSES >> 3 * corners).astype(np.uint8) & 7
+    greens = np.flatnonzero(classes == _GREEN)
+    # The nearest of green's three neighbours (black, cyan, yellow) is the one whose channel is closest to flipping.
+    r, g, b = flat.take(greens, axis=0).T
+    classes[greens] = np.where(g <= 255 - np.maximum(r, b), BLACK, np.where(b >= r, 3, 5))
+    return np.asarray(classes).reshape(pixels.shape[:-1])
 
 
 @dataclass(frozen=True)
@@ -89,12 +94,14 @@ class BallCanvas:
 
     def commonest(self, layouts: Ints, frames: Frames) -> Ints:
         """The commonest class on each ball's disc, `[B, T, balls]`. Ties go to the lowest class."""
-        rows, columns = np.nonzero(self.disc)
-        corners = (layouts - self.radius) @ np.array([self.size, 1])
-        pixels = corners[..., None] + rows * self.size + columns  # [B, balls, disc pixels]
-        flat = frames.reshape(*frames.shape[:2], -1, 3)
-        classes = classify(np.stack([clip.take(discs, axis=1) for clip, discs in zip(flat, pixels, strict=True)]))
-        return np.asarray(np.argmax([(classes == each).sum(axis=-1) for each in range(len(PALETTE))], axis=0))
+        side = 2 * self.radius
+        boxes = np.empty((*frames.shape[:2], layouts.shape[1], side, side, 3), np.uint8)
+        for episode, corners in enumerate((layouts - self.radius).tolist()):
+            for ball, (top, left) in enumerate(corners):
+                boxes[episode, :, ball] = frames[episode, :, top : top + side, left : left + side]
+        classes = (classify(boxes) | _NO_CLASS * ~self.disc).reshape(*boxes.shape[:3], side**2)
+        counts = [np.bitwise_count(np.packbits(classes == each, axis=-1)).sum(axis=-1) for each in range(len(PALETTE))]
+        return np.asarray(np.argmax(counts, axis=0))
 
 
 @lru_cache(maxsize=1)  # a vector environment asks for the same layouts at every step

@@ -192,20 +192,25 @@ class BlinkingBallHard(BlinkingBall):
         layouts = np.empty((len(numbers), self.balls, 2), np.int64)
         pending, attempt = np.arange(len(numbers)), 0
         while len(pending):  # whole layouts are redrawn, so that every valid one is equally likely
-            candidates, valid = self._candidates(split, numbers[pending], attempt)
-            layouts[pending[valid]] = candidates[valid]
-            pending, attempt = pending[~valid], attempt + 1
+            attempts = range(attempt, attempt + min(1 + 2048 // len(pending), 64))  # a few episodes try many at once
+            candidates, valid = self._candidates(split, numbers[pending], attempts)
+            placed = valid.any(axis=0)
+            layouts[pending[placed]] = candidates[valid.argmax(axis=0)[placed], placed]
+            pending, attempt = pending[~placed], attempts.stop
         return layouts
 
-    def _candidates(self, split: Split, numbers: Ints, attempt: int) -> tuple[Ints, NDArray[np.bool_]]:
+    def _candidates(self, split: Split, numbers: Ints, attempts: range) -> tuple[Ints, NDArray[np.bool_]]:
+        """Layouts `[attempts, episodes, balls, 2]`, and which of them are valid."""
         places = self.size - 2 * self.radius + 1
-        cells = np.sort(draws(f"layout/{split}/{attempt}", numbers, self.balls) % places**2, axis=1)
+        drawn = np.concatenate([draws(f"layout/{split}/{attempt}", numbers, self.balls) for attempt in attempts])
+        cells = np.sort(drawn % places**2, axis=1)
         layouts = np.stack(np.divmod(cells, places), axis=-1) + self.radius
         keys = np.bitwise_xor.reduce(draws("cell", cells.ravel(), 1).reshape(cells.shape), axis=1)
-        return layouts, self._apart(layouts) & belongs(keys, split)
+        valid = (self._apart(layouts) & belongs(keys, split)).reshape(len(attempts), -1)
+        return layouts.reshape(*valid.shape, self.balls, 2), valid
 
     def _has_room(self) -> bool:
-        return all(self._candidates(split, np.arange(20_000), 0)[1].sum() >= 2 for split in SPLITS)
+        return all(self._candidates(split, np.arange(20_000), range(1))[1].sum() >= 2 for split in SPLITS)
 
 
 def shortest_periods(words: Ints) -> Ints:

@@ -92,17 +92,29 @@ class DancingSprites(DrawingWorld):
         return all_frames(self.colours, self.shapes, self.positions, self.size)
 
     @cached_property
-    def _templates(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each possible frame as a column, and half its squared norm. In float64 these integer sums are exact."""
-        columns = self._table.reshape(len(self._table), -1).T.astype(np.float64)
-        return columns, (columns**2).sum(axis=0) / 2
+    def _templates(self) -> list[tuple[slice, slice, NDArray[np.float64]]]:
+        """For each position: the rows and columns that its sprites light, and what is there, `[pixels, sprites]`."""
+        templates = []
+        for position in range(self.positions):
+            sprites = self._table[position :: self.positions]
+            rows, columns = (slice(lit.min(), lit.max() + 1) for lit in np.nonzero(sprites.any(axis=(0, 3))))
+            templates.append((rows, columns, sprites[:, rows, columns].reshape(len(sprites), -1).T.astype(np.float64)))
+        return templates
+
+    @cached_property
+    def _half_norms(self) -> NDArray[np.float64]:
+        return np.stack([(sprites**2).sum(axis=0) / 2 for *_, sprites in self._templates], axis=-1)
 
     def _show(self, factors: Ints) -> Frames:
         return self._table.take(factors @ np.array([self.shapes * self.positions, self.positions, 1]), axis=0)
 
     def _nearest(self, frames: Frames) -> Ints:
-        columns, half_norms = self._templates
-        nearest = (half_norms - frames.reshape(-1, len(columns)) @ columns).argmin(axis=1).reshape(frames.shape[:2])
+        """The factors of the frame at the least squared distance. In float64 these integer sums are exact."""
+        products = [
+            frames[:, :, rows, columns].astype(np.float64).reshape(-1, len(sprites)) @ sprites
+            for rows, columns, sprites in self._templates
+        ]
+        nearest = (self._half_norms - np.stack(products, axis=-1)).reshape(*frames.shape[:2], -1).argmin(axis=-1)
         return np.stack(np.unravel_index(nearest, tuple(self.factors.values())), axis=-1)
 
     def _oracle(self, context: Frames, times: Ints) -> Frames:
