@@ -1,3 +1,4 @@
+import json
 import socket
 import tracemalloc
 from types import SimpleNamespace
@@ -8,17 +9,20 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from jepagym.benchmarks import verify
 from jepagym.benchmarks.network import reachable
-from jepagym.benchmarks.scoring import bootstrap
+from jepagym.benchmarks.scoring import bootstrap, perceptual, scorer
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
 from jepagym.core.chunks import Chunk
 from jepagym.core.errors import InputError
-from jepagym.envs import BlinkingBall, BlinkingBallHard, DancingSprites
+from jepagym.envs import BlinkingBall, BlinkingBallClutter, BlinkingBallHard, BlinkingBallPeriods, DancingSprites
 from jepagym.envs.ball_canvas import PALETTE
-from tests.conftest import shared
+from jepagym.envs.world import span
+from jepagym.leaderboards.submission import Evidence
+from tests.conftest import ROOT, shared
 
 BALLS, CPU = BlinkingBall(), torch.device("cpu")
 DISC = 208 / 64**2  # a ball's share of the frame
@@ -97,16 +101,65 @@ def test_windows_end_at_their_step_and_survival_counts_steps_before_the_first_er
     assert (metrics["survival"].mean, metrics["event_accuracy"].mean) == pytest.approx((40, 53 / 55))
 
 
-def test_pixel_metrics_equal_their_plain_forms_on_noise():
-    exam = Exam(BALLS, "val", 2, 5)
-    frames, truth = (
-        np.random.default_rng(0).integers(0, 256, (2, 5, 64, 64, 3), np.uint8),
-        BALLS.clip(exam.episodes, 6, 11),
-    )
-    summaries = score(exam, lambda context, horizon: frames).summaries
-    classes = [((each[..., None, :].astype(int) - PALETTE) ** 2).sum(-1).argmin(-1) for each in (frames, truth)]
-    assert summaries["mse"][:, 0] == pytest.approx(((frames / 255 - truth / 255) ** 2).mean(axis=(1, 2, 3, 4)))
-    assert summaries["pixel_accuracy"][:, 0] == pytest.approx((classes[0] == classes[1]).mean(axis=(1, 2, 3)))
+class Flickering(BlinkingBall):
+    """A user's world, whose frames don't repeat when its events do, and whose settings don't show in `==`."""
+
+    def __init__(self, gain):
+        super().__init__(size=32, radius=4)
+        self.gain = gain
+
+    def frames(self, episodes, times):
+        return super().frames(episodes, times) ^ (times * self.gain % 64).astype(np.uint8)[..., None, None, None]
+
+
+SMALL = {"size": 32, "radius": 4}
+SMALL_WORLDS = [
+    *(world(**SMALL) for world in (BlinkingBall, BlinkingBallHard, BlinkingBallClutter, BlinkingBallPeriods)),
+    DancingSprites(size=32, shapes=1),
+    Flickering(gain=1),
+]
+
+
+@pytest.mark.parametrize("world", SMALL_WORLDS, ids=lambda world: type(world).__name__)
+@pytest.mark.parametrize(("threads", "cuts"), [(1, []), (2, [1, 2, 3, 14, 15, 44])])
+def test_every_step_has_the_values_of_the_plain_definitions(world, threads, cuts, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(scorer, "PAGE", 30)
+    monkeypatch.setattr(scorer, "PART_BYTES", 7 * 32 * 32 * 3)
+    exam = Exam(world, "val", 2, 45)
+    truth = world.clip(exam.episodes, world.context, world.context + 45)
+    frames = truth[:, ::-1].copy()  # some repeat, and some are noise
+    frames[:, ::3] = np.random.default_rng(0).integers(0, 256, frames[:, ::3].shape, np.uint8)
+
+    def from_one_buffer(context, horizon):
+        buffer = np.empty_like(frames)
+        for part in np.array_split(frames, cuts, axis=1):
+            buffer[:, : part.shape[1]] = part
+            yield buffer[:, : part.shape[1]]
+
+    scores, pair = score(exam, from_one_buffer), (world.scored(frames), world.scored(truth))
+    assert scores.curves["mse"] == pytest.approx(((pair[0] / 255 - pair[1] / 255) ** 2).mean(axis=(0, 2, 3, 4)))
+    assert np.array_equal(scores.readouts, world.read(exam.episodes, pair[0]))
+    assert np.array_equal(scores.samples, frames[:, np.array(exam.sample_steps) - 1])
+    if isinstance(world, BlinkingBall):
+        classes = [((PALETTE**2.0).sum(axis=1) - 2.0 * each @ PALETTE.T).argmin(axis=-1) for each in pair]
+        assert scores.curves["pixel_accuracy"] == pytest.approx((classes[0] == classes[1]).mean(axis=(0, 2, 3)))
+
+
+def test_the_greatest_error_on_large_frames_does_not_overflow():
+    exam = Exam(BlinkingBall(size=160), "val", 1, 1)
+    assert score(exam, lambda *arguments: ~exam.world.clip(exam.episodes, 6, 7)).curves["mse"] == [1]
+
+
+def test_exams_share_nothing_unless_they_are_the_same():
+    exams = [Exam(Flickering(gain), "val", 2, 5) for gain in (1, 2)]
+    exams += [Exam(BlinkingBall(radius=radius), "val", 2, 5) for radius in (7, 8)]
+    exams += [Exam(BALLS, "test", 2, 5), Exam(BALLS, "test", 3, 5), Exam(BALLS, "test", 3, 6)]
+    for exam in exams:
+        episodes = exam.world.episodes(exam.split, np.arange(exam.count))
+        assert exam.fingerprint == exam.world.fingerprint(episodes)
+        events = exam.world.events(episodes, span(exam.count, 6, 6 + exam.horizon))
+        assert all(exam.judge(events.astype(np.int16)).curves["event_accuracy"].all() for _ in range(2))
 
 
 @pytest.mark.parametrize(
@@ -183,6 +236,50 @@ def test_the_bootstrap_matches_the_normal_interval_and_respects_clusters_and_see
     assert (seeds.mean, seeds.ci95, seeds.per_seed) == (0.5, [0, 1], [0, 1])
 
 
+@pytest.mark.parametrize(("kept", "width"), [(0, 1), (100, 1), (100, 2)])
+def test_intervals_equal_those_of_resampling_one_draw_at_a_time(kept, width, monkeypatch):
+    monkeypatch.setattr(bootstrap, "KEPT_SIZE", kept)
+    generator = np.random.default_rng(0)
+    values, members = generator.normal(size=(3, 20, 2)), generator.permutation(np.arange(20) % 7)
+    groups = [np.flatnonzero(members == cluster) for cluster in range(7)]
+    clusters = np.random.RandomState(0).randint(7, size=(2000, 7), dtype=np.int64)
+    seeds = np.random.RandomState(1).randint(3, size=(2000, 3), dtype=np.int64)
+    means = [
+        values[drawn][:, np.concatenate([groups[cluster] for cluster in chosen])].mean(axis=(0, 1))
+        for drawn, chosen in zip(seeds, clusters, strict=True)
+    ]
+    found = [figure.ci95 for figure in bootstrap.figures(values, np.repeat(5 * members[:, None], width, axis=1))]
+    np.testing.assert_allclose(found, np.percentile(means, [2.5, 97.5], axis=0).T, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 5, 6])
+def test_there_is_no_interval_from_fewer_than_six_clusters_however_many_episodes_they_hold(count):
+    found = bootstrap.metric(np.arange(120.0).reshape(2, 30, 2), np.arange(30)[:, None] % count, steps=[10])
+    assert (found.mean, found.per_seed) == (59, [29, 89])
+    assert (found.ci95 is None) == (found.at["10"].ci95 is None) == (count < 6)
+
+
+def test_a_submission_of_few_episodes_verifies_with_the_first_releases_intervals_or_with_none(tmp_path):
+    data = json.loads((ROOT / "tests/release/stored/submission.json").read_text())
+    exam = Exam(BALLS, "test", 2, 10)
+    scores = rule_scores(exam, "copy_last")
+    data |= {"track": "blinking_ball", "split": "test", "episodes": 2, "horizon": 10, "fingerprint": exam.fingerprint}
+    data |= {"evidence": Evidence.pack(scores.readouts[None]), "changes": {}}
+    data["entry"] |= {
+        "seeds": [0],
+        "metrics": {name: each.model_dump() for name, each in exam.metrics([scores]).items()},
+    }
+
+    def verified(**changes):
+        data["entry"]["metrics"]["event_accuracy"] |= changes
+        (tmp_path / "few.json").write_text(json.dumps(data))
+        return verify(tmp_path / "few.json")
+
+    assert verified().unranked and verified(ci95=[0.0, 0.5]).unranked
+    with pytest.raises(InputError, match=r"event_accuracy\.mean"):
+        verified(mean=0.99)
+
+
 @pytest.fixture(scope="module")
 def lpips():
     return Lpips(shared("weights/alexnet_features.safetensors"), CPU)
@@ -212,6 +309,22 @@ def test_lpips_is_on_the_windows_and_has_a_mean_only_on_request(lpips):
     plain = lpips(last.reshape(-1, 64, 64, 3), truth.reshape(-1, 64, 64, 3)).reshape(2, 35)
     assert windows.mean is None
     assert (windows.at["35"].mean, whole.mean) == pytest.approx((plain[:, 25:].mean(), plain.mean()), abs=1e-5)
+
+
+def test_queued_and_kept_lpips_equals_the_librarys_on_each_pair(lpips, monkeypatch):
+    monkeypatch.setattr(scorer, "BATCH", 7)
+    monkeypatch.setattr(perceptual, "BATCH", 4)
+    monkeypatch.setattr(perceptual, "KEPT_BYTES", 5 * 32 * 32 * 3)
+    exam = Exam(BlinkingBall(**SMALL), "val", 2, 12)
+    truth = exam.world.clip(exam.episodes, 6, 18)
+    frames = truth[:, :1].repeat(12, axis=1)
+    frames[:, 1::3] ^= np.random.default_rng(0).integers(0, 64, frames[:, 1::3].shape, np.uint8)
+    found = score(exam, lambda *arguments: frames, lpips=lpips, every_step=True).curves["lpips"]
+    with torch.no_grad():
+        plain = lpips._network(
+            *(torch.tensor(each).flatten(0, 1).movedim(3, 1) / 127.5 - 1 for each in (frames, truth))
+        )
+    assert found == pytest.approx(plain.view(2, 12).mean(dim=0).numpy(), abs=1e-6) and found[0] == 0
 
 
 def test_lpips_never_runs_on_a_random_backbone(tmp_path):

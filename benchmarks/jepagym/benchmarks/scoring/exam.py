@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jepagym.benchmarks.scoring import bootstrap
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.core.errors import require, require_whole
-from jepagym.envs.world import MAX_HORIZON, FactorWorld, Frames, Ints, Split, World, span
+from jepagym.envs.world import MAX_HORIZON, DrawingWorld, FactorWorld, Frames, Ints, Split, World, span
 from jepagym.leaderboards.schema import Metric
 
 Readouts = NDArray[np.int16]
@@ -21,6 +21,8 @@ MAX_STEPS = 100_000_000  # episodes x horizon
 WINDOW = 10
 REPORTED_STEPS = (10, 20, 50, 100, 200, 400, 800, 1000)
 UNREADABLE = -1
+BATCH_STEPS = 100_000  # judged at a time
+KEPT_STEPS = 300_000  # an exam up to this size keeps its true events
 
 
 @dataclass
@@ -32,6 +34,38 @@ class Scores:
     readouts: Readouts | None = None  # [episodes, horizon, columns]
     samples: Frames | None = None  # the first episodes' frames at `Exam.sample_steps`
     diverged: dict[int, int] = field(default_factory=dict)  # from an episode to its first step that isn't finite
+
+
+class _Answers:
+    """What an exam asks of its world, whichever model sits it."""
+
+    def __init__(self, world: World, split: Split, count: int, horizon: int) -> None:
+        self.world, self.horizon, self.episodes = world, horizon, world.episodes(split, np.arange(count))
+        self._events: dict[int, Ints] = {}
+
+    @cached_property
+    def clusters(self) -> Ints:
+        return self.world.clusters(self.episodes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.world.fingerprint(self.episodes)
+
+    def events(self) -> Iterator[tuple[slice, Ints]]:
+        """Batches of episodes, each with its true events `[columns, episodes, horizon]`."""
+        world, batch = self.world, max(1, BATCH_STEPS // self.horizon)
+        assert isinstance(world, FactorWorld)
+        for first in range(0, len(self.episodes), batch):
+            part, events = slice(first, first + batch), self._events.get(first)
+            if events is None:
+                times = span(len(self.episodes[part]), world.context, world.context + self.horizon)
+                events = np.ascontiguousarray(np.moveaxis(world.events(self.episodes[part], times), -1, 0))
+            if len(self.episodes) * self.horizon <= KEPT_STEPS:
+                self._events[first] = events
+            yield part, events
+
+
+_shared_answers = lru_cache(maxsize=1)(_Answers)  # a board's files all sat the same exam
 
 
 @dataclass(frozen=True)
@@ -48,15 +82,15 @@ class Exam:
 
     @cached_property
     def episodes(self) -> Ints:
-        return self.world.episodes(self.split, np.arange(self.count))
+        return self._answers.episodes
 
     @cached_property
     def clusters(self) -> Ints:
-        return self.world.clusters(self.episodes)
+        return self._answers.clusters
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.world.fingerprint(self.episodes)
+        return self._answers.fingerprint
 
     @cached_property
     def event_columns(self) -> int:
@@ -77,6 +111,22 @@ class Exam:
         """The early and late steps that reports show."""
         return sorted({*range(1, min(self.horizon, 10) + 1), *range(max(self.horizon - 9, 1), self.horizon + 1)})
 
+    @cached_property
+    def takes_shortcuts(self) -> bool:
+        """Whether the world is one of our own drawn ones, and not a subclass.
+
+        Only of those do we know that equal settings give equal episodes, that the scored frames repeat when the events
+        do, and that several threads may read frames at once.
+        """
+        return isinstance(self.world, DrawingWorld) and type(self.world).__module__.startswith("jepagym.envs.")
+
+    def truth(self, number: int, start: int, stop: int) -> Frames:
+        """An episode's scored frames from `start` steps after the context. If they end before `stop`, they repeat."""
+        if self._periods is not None:
+            stop = min(stop, start + int(self._periods[number]))
+        context = self.world.context
+        return self.world.scored(self.world.clip(self.episodes[number, None], context + start, context + stop)[0])
+
     def summarise(self, values: Floats | NDArray[np.bool_]) -> Floats:
         """From a value for each step `[..., horizon]`, the mean and each window's mean."""
         return np.stack([values[..., part].mean(axis=-1) for part in [slice(None), *self.windows]], axis=-1)
@@ -90,7 +140,8 @@ class Exam:
             for name, right in rights.items():
                 summaries.setdefault(name, []).append(self.summarise(right))
                 curves[name] = curves.get(name, 0) + right.sum(axis=0, dtype=np.float64)
-            survival.append(np.logical_and.accumulate(rights["event_accuracy"], axis=1).sum(axis=1, dtype=np.float64))
+            right = rights["event_accuracy"]
+            survival.append(np.where(right.all(axis=1), self.horizon, right.argmin(axis=1)).astype(np.float64))
         summaries["survival"] = [part[:, None] for part in survival]
         return Scores(
             {name: np.concatenate(parts) for name, parts in summaries.items()},
@@ -103,12 +154,17 @@ class Exam:
         stacked = {name: np.stack([seed.summaries[name][chosen] for seed in seeds]) for name in seeds[0].summaries}
         return {name: bootstrap.metric(values, self.clusters[chosen], self.steps) for name, values in stacked.items()}
 
+    @cached_property
+    def _answers(self) -> _Answers:
+        return (_shared_answers if self.takes_shortcuts else _Answers)(self.world, self.split, self.count, self.horizon)
+
+    @cached_property
+    def _periods(self) -> Ints | None:
+        return self.world.periods(self.episodes) if self.takes_shortcuts else None
+
     def _rights(self, readouts: Readouts) -> Iterator[dict[str, NDArray[np.bool_]]]:
-        world, batch = self.world, max(1, 100_000 // self.horizon)
-        assert isinstance(world, FactorWorld)
-        for first in range(0, self.count, batch):
-            episodes = self.episodes[first : first + batch]
-            times = span(len(episodes), world.context, world.context + self.horizon)
-            right = readouts[first : first + batch] == world.events(episodes, times)
-            factors = {f"{name}_accuracy": right[..., column] for column, name in enumerate(world.factors)}
-            yield {"event_accuracy": np.asarray(right.all(axis=-1)), **factors}
+        assert isinstance(self.world, FactorWorld)
+        for part, events in self._answers.events():
+            right = np.equal(np.moveaxis(readouts[part], -1, 0), events, order="C")
+            factors = {f"{name}_accuracy": right[column] for column, name in enumerate(self.world.factors)}
+            yield {"event_accuracy": np.asarray(right.all(axis=0)), **factors}

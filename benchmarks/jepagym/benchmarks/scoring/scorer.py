@@ -1,28 +1,38 @@
 """Scoring a stream of predicted frames. Memory holds one chunk of frames, and a few numbers for each step."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.exam import UNREADABLE, Exam, Scores
-from jepagym.benchmarks.scoring.perceptual import Lpips
+from jepagym.benchmarks.scoring.perceptual import BATCH, Lpips
 from jepagym.core.chunks import chunks
 from jepagym.core.console import progress
-from jepagym.core.digests import digests, distinct
+from jepagym.core.digests import digests
 from jepagym.core.errors import require_whole
 from jepagym.core.interfaces import Forecaster
 from jepagym.envs.formats.base import as_uint8
-from jepagym.envs.world import FactorWorld, Frames, PaletteWorld
+from jepagym.envs.world import FactorWorld, Frames, Ints, PaletteWorld
 
 Source = Callable[[range, Frames], Any]
 """From episode numbers and their context, a prediction. A Forecaster is never shown the numbers."""
 
+Spread = Callable[..., Iterator[Any]]
+"""`map`, or a pool's."""
+
 BATCH_BYTES = 200_000_000  # of uint8 frames in a default batch
-PAGE = 100  # frames handled at a time, which stay in the processor's cache
+PAGE = 100  # frames handled at a time
+PART_BYTES = 320_000  # of frames measured at a time, so that every pass over them stays in the processor's cache
+CLASSIFIED_BYTES = 1_000_000  # of true frames whose classes are kept
+QUEUED_BYTES = 4_000_000  # of frames that wait for LPIPS
 SAMPLE_EPISODES = 3
 
 
@@ -35,6 +45,7 @@ class Scorer:
         for window in exam.windows:
             self.lpips_steps[window] = True
         self.known_lpips = _Memo(limit=100_000)
+        self.known_classes = _Memo(limit=CLASSIFIED_BYTES // int(np.prod(exam.world.frame_shape)))
 
     def up_to(self, horizon: int | None) -> "Scorer":
         if horizon is None or horizon >= self.exam.horizon:
@@ -56,15 +67,20 @@ class Scorer:
     @torch.no_grad()
     def score_source(self, source: Source, name: str, batch: int) -> Scores:
         exam, world, tally = self.exam, self.exam.world, _Tally(self.exam)
-        with progress(f"scoring {name}", exam.count) as advance:
+        queue = None if self.lpips is None else _LpipsQueue(self.lpips, self.known_lpips)
+        threads = torch.get_num_threads() if exam.takes_shortcuts else 1
+        with ThreadPoolExecutor(threads) as pool, progress(f"scoring {name}", exam.count) as advance:
+            spread: Spread = pool.map if threads > 1 else map
             for first in range(0, exam.count, batch):
                 numbers = range(first, min(first + batch, exam.count))
-                sheets = [_Sheet(self, number, f"{name}, episode {number}") for number in numbers]
+                sheets = [_Sheet(self, queue, spread, number, f"{name}, episode {number}") for number in numbers]
                 prediction = source(numbers, world.clip(exam.episodes[numbers], 0, world.context))
                 for chunk in chunks(prediction, (len(numbers), exam.horizon, *world.frame_shape), name):
                     for row, sheet in enumerate(sheets):
                         sheet.add(chunk.frames[row], None if chunk.diverged is None else chunk.diverged[row])
                 del prediction, chunk  # or two batches of frames would be alive during the next call
+                if queue is not None:
+                    queue.flush()
                 for sheet in sheets:
                     tally.add(sheet)
                 advance(len(numbers))
@@ -72,12 +88,12 @@ class Scorer:
 
 
 class _Memo(dict[bytes, Any]):
-    """Results by the digest of a pair of frames. It starts again when full, which bounds its memory."""
+    """Results by the digest of a frame, or of a pair. It starts again when full, which bounds its memory."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
 
-    def get_all(self, keys: list[bytes], compute: Callable[[list[int]], Floats]) -> Floats:
+    def get_all(self, keys: list[bytes], compute: Callable[[list[int]], NDArray[Any]]) -> NDArray[Any]:
         if len(self) > self.limit:
             self.clear()
         new = {key: place for place, key in enumerate(keys) if key not in self}
@@ -86,51 +102,100 @@ class _Memo(dict[bytes, Any]):
         return np.array([self[key] for key in keys])
 
 
+class _LpipsQueue:
+    """Pairs of frames that wait for their LPIPS. A window's ten are too few to run AlexNet at full speed."""
+
+    def __init__(self, lpips: Lpips, known: _Memo) -> None:
+        self.lpips, self.known = lpips, known
+        self.pairs: dict[bytes, tuple[Frames, Frames]] = {}
+        self.places: list[tuple[bytes, Floats, int]] = []
+
+    def add(self, key: bytes, frame: Frames, truth: Frames, values: Floats, step: int) -> None:
+        """`values[step]` gets the pair's distance, at the latest by the next `flush`."""
+        if key in self.known:
+            values[step] = self.known[key]
+            return
+        if key not in self.pairs:
+            self.pairs[key] = frame.copy(), truth.copy()  # a model may reuse its buffer
+        self.places.append((key, values, step))
+        if len(self.pairs) == BATCH or len(self.pairs) * frame.size > QUEUED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        keys, pairs = list(self.pairs), list(self.pairs.values())
+        self.known.get_all(keys, lambda new: self.lpips(*np.stack([pairs[place] for place in new], axis=1)))
+        for key, values, step in self.places:
+            values[step] = self.known[key]
+        self.pairs, self.places = {}, []
+
+
 class _Sheet:
     """One episode's values for each step."""
 
-    def __init__(self, scorer: Scorer, number: int, label: str) -> None:
-        self.scorer, self.number, self.label, self.world = scorer, number, label, scorer.exam.world
-        self.episode = scorer.exam.episodes[number, None]
+    def __init__(self, scorer: Scorer, queue: _LpipsQueue | None, spread: Spread, number: int, label: str) -> None:
+        self.scorer, self.queue, self.spread, self.number, self.label = scorer, queue, spread, number, label
+        self.world, self.episode = scorer.exam.world, scorer.exam.episodes[number, None]
         self.names = ["mse"] + ["pixel_accuracy"] * isinstance(self.world, PaletteWorld)
+        self.part_size = max(1, PART_BYTES // int(np.prod(self.world.frame_shape)))
         self.rows: list[Floats] = []  # the values of `names`, then the readout
         self.lpips = np.full(scorer.exam.horizon, np.nan)
         self.samples: list[Frames] = []
         self.diverged_at: int | None = None
-        self.done = 0
+        self.waiting: list[Frames] = []  # short chunks, until there are enough to be worth a pass
+        self.received = self.done = 0
         self.known = _Memo(limit=500)
 
     def add(self, frames: Any, diverged: Any) -> None:
         if self.diverged_at is None and diverged is not None and diverged.any():
-            self.diverged_at = self.done + int(diverged.argmax()) + 1
+            self.diverged_at = self.received + int(diverged.argmax()) + 1
         for start in range(0, len(frames), PAGE):
-            self._add_page(as_uint8(frames[start : start + PAGE], self.label, self.done + 1))
+            page = as_uint8(frames[start : start + PAGE], self.label, self.received + 1)
+            self.received += len(page)
+            if self.received < min(self.done + min(self.part_size, PAGE), self.scorer.exam.horizon):
+                self.waiting.append(page.copy())  # a model may reuse its buffer
+            else:
+                self._add_page(np.concatenate([*self.waiting, page]) if self.waiting else page)
+                self.waiting = []
 
-    def _add_page(self, frames: Frames) -> None:
-        scorer, start, stop = self.scorer, self.done, self.done + len(frames)
-        truth = self.world.clip(self.episode, self.world.context + start, self.world.context + stop)[0]
-        shown, frames, truth = frames, self.world.scored(frames), self.world.scored(truth)
-        keys = [ours + true for ours, true in zip(digests(frames), digests(truth), strict=True)]
-        self.rows.append(self.known.get_all(keys, lambda new: self._measure(frames[new], truth[new])))
-        wanted = np.flatnonzero(scorer.lpips_steps[start:stop])
-        if (lpips := scorer.lpips) is not None and len(wanted):
-            self.lpips[start + wanted] = scorer.known_lpips.get_all(
-                [keys[place] for place in wanted], lambda new: lpips(frames[wanted[new]], truth[wanted[new]])
-            )
+    def _add_page(self, shown: Frames) -> None:
+        exam, start, stop = self.scorer.exam, self.done, self.done + len(shown)
+        frames, truth = self.world.scored(shown), exam.truth(self.number, start, stop)
+        true_keys = digests(truth)
+        keys = [ours + true for ours, true in zip(digests(frames), cycle(true_keys))]
+        self.rows.append(self.known.get_all(keys, lambda new: self._measure(frames, truth, true_keys, new)))
+        if self.queue is not None:
+            for place in np.flatnonzero(self.scorer.lpips_steps[start:stop]).tolist():
+                self.queue.add(keys[place], frames[place], truth[place % len(truth)], self.lpips, start + place)
         if self.number < SAMPLE_EPISODES:
-            self.samples.append(shown[[step - 1 - start for step in scorer.exam.sample_steps if start < step <= stop]])
+            self.samples.append(shown[[step - 1 - start for step in exam.sample_steps if start < step <= stop]])
         self.done = stop
 
-    def _measure(self, frames: Frames, truth: Frames) -> Floats:
-        gaps = (np.maximum(frames, truth) - np.minimum(frames, truth)).reshape(len(frames), -1)
-        columns = [np.square(gaps, dtype=np.uint16).sum(axis=1, dtype=np.int64) / (255**2 * gaps.shape[1])]
-        if isinstance(self.world, PaletteWorld):
-            first, inverse = distinct(digests(truth))
-            right = self.world.classify(frames) == self.world.classify(truth[first])[inverse]
-            columns.append(np.array([np.count_nonzero(pixels) / pixels.size for pixels in right]))
-        if isinstance(self.world, FactorWorld):
-            columns.append(self.world.read(self.episode, frames[None])[0])
-        return np.column_stack(columns)
+    def _measure(self, frames: Frames, truth: Frames, true_keys: list[bytes], places: list[int]) -> Floats:
+        """A row for each of these places: the values of `names`, then the readout."""
+        world = self.world
+        if isinstance(world, PaletteWorld):
+            true_classes = self.scorer.known_classes.get_all(true_keys, lambda new: world.classify(truth[new]))
+
+        def measure(part: Ints) -> Floats:
+            ours, true = frames.take(part, axis=0), part % len(truth)
+            columns = [_mean_squared_errors(ours, truth.take(true, axis=0))]
+            if isinstance(world, PaletteWorld):
+                right = world.classify(ours) == true_classes.take(true, axis=0)
+                columns.append(np.array([np.count_nonzero(pixels) / pixels.size for pixels in right]))
+            if isinstance(world, FactorWorld):
+                columns.append(world.read(self.episode, ours[None])[0])
+            return np.column_stack(columns)
+
+        parts = np.array_split(places, math.ceil(len(places) / self.part_size))
+        return np.concatenate(list((self.spread if len(parts) > 1 else map)(measure, parts)))
+
+
+def _mean_squared_errors(frames: Frames, truth: Frames) -> Floats:
+    """Exact, since it is summed in integers."""
+    gaps = (np.maximum(frames, truth) - np.minimum(frames, truth)).reshape(len(frames), -1).astype(np.uint16)
+    largest = 255**2 * gaps.shape[1]
+    totals = np.square(gaps, out=gaps).sum(axis=1, dtype=np.uint32 if largest < 2**32 else np.uint64)
+    return np.asarray(totals / largest)
 
 
 class _Tally:
