@@ -4,6 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from jepagym.core.interfaces import Form, Spec
+from jepagym.core.runtime import seeded
+
+EXACT_FEATURES = 1024  # the whole covariance of more costs the cube of their number
+POWER_STEPS = 3
 
 
 def slots_of(form: Form, spec: Spec) -> int:
@@ -45,8 +49,12 @@ class PrincipalComponents(nn.Module):
         self.register_buffer("stds", torch.ones(count))
 
     def fit(self, sample: Tensor) -> None:
-        rows = sample.reshape(-1, self.mean.numel()).double()
-        variances, axes = torch.linalg.eigh(rows.T.cov().reshape(rows.shape[1], -1))
+        rows = sample.reshape(-1, self.mean.numel())
+        if rows.shape[1] <= EXACT_FEATURES:
+            rows = rows.double()
+            variances, axes = _spectrum(rows)
+        else:
+            variances, axes = _leading_spectrum(rows, len(self.stds))
         real = (variances > 1e-7 * variances[-1]).nonzero().flatten().flip(0)[: len(self.stds)]  # the rest is rounding
         self.mean.copy_(rows.mean(dim=0).view_as(self.mean))
         self.axes.zero_()[: len(real)] = axes.T[real]
@@ -57,3 +65,22 @@ class PrincipalComponents(nn.Module):
 
     def undo(self, components: Tensor) -> Tensor:
         return ((components[..., 0, :] * self.stds) @ self.axes).unflatten(-1, self.mean.shape) + self.mean
+
+
+def _spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The variances of `[samples, features]` along its principal axes, rising, and those axes as columns."""
+    variances, axes = torch.linalg.eigh(rows.T.cov().reshape(rows.shape[1], -1))
+    return variances, axes
+
+
+def _leading_spectrum(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The top of `_spectrum`, found in a random subspace at a cost linear in the features.
+
+    It is exact if the rows span no more than that subspace, and its components are uncorrelated in any case.
+    """
+    centred = rows.float() - rows.mean(dim=0)
+    with seeded("principal components"):  # the same axes every time, and no shift in training's own draws
+        size = min(2 * count + 16, *rows.shape)
+        _, _, basis = torch.svd_lowrank(centred, q=size, niter=POWER_STEPS)
+    variances, axes = _spectrum((centred @ basis).double())
+    return variances, basis.double() @ axes

@@ -17,6 +17,7 @@ from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.embedding import PrincipalComponents, SlotIndexEmbedding, slots_of, vector_embedding
 
 SKIP_GAIN = 10  # or its few weights would take thousands of steps to grow
+CACHED_LOGITS = 300_000  # made at a time when decoding, so that they are read back from the processor's cache
 
 
 @config
@@ -76,19 +77,26 @@ class PixelDecoder(nn.Module):
 
     def forward(self, tokens: Tensor, backdrops: Tensor) -> Tensor:
         """Logits `[B, patches, classes, pixels]`. One backdrop `[1, 3, H, W]` may serve the whole batch."""
+        scenes = patchify(backdrops, self.settings.patch)
+        logits = self.head(self._attend(tokens, scenes)).unflatten(-1, (self.classes, -1))
+        return logits if self.skip is None else logits + self._skipped(self.skip, scenes)
+
+    def _attend(self, tokens: Tensor, scenes: Tensor) -> Tensor:
+        """What each patch gathers from the tokens, `[B, patches, width]`."""
         if self.form != "indices":
             tokens = self.standardise(tokens)
             if self.training and self.settings.input_noise:
                 tokens = tokens + self.settings.input_noise * torch.randn_like(tokens)
         memory = self.embed(tokens).view(len(tokens), *self.slot_positions.shape) + self.slot_positions
-        scenes = patchify(backdrops, self.settings.patch)
         queries = (self.query(scenes) + self.positions).expand(len(tokens), -1, -1)
         for block, spread in zip_longest(self.blocks, self.spreads):
             queries = block(queries, memory, self.bias)
             if spread is not None:
                 queries = queries + spread(queries.unflatten(1, self.grid).movedim(3, 1)).movedim(1, 3).flatten(1, 2)
-        logits = self.head(queries).unflatten(-1, (self.classes, -1))
-        return logits if self.skip is None else logits + SKIP_GAIN * self.skip @ (scenes.unflatten(-1, (3, -1)) - 0.5)
+        return queries
+
+    def _skipped(self, skip: Tensor, scenes: Tensor) -> Tensor:
+        return SKIP_GAIN * skip @ (scenes.unflatten(-1, (3, -1)) - 0.5)
 
     def loss(self, batch: tuple[Tensor, ...]) -> Losses:
         tokens, backdrops, classes = batch
@@ -101,8 +109,17 @@ class PixelDecoder(nn.Module):
 
     def classify(self, tokens: Tensor, backdrop: Tensor) -> Tensor:
         """Each pixel's class, uint8 `[B, H, W]`."""
-        # Small parts keep the logits in the processor's cache.
-        return self.assembled(torch.cat([likeliest(self(part, backdrop)) for part in tokens.split(64)]))
+        scenes, (norm, linear) = patchify(backdrop, self.settings.patch), self.head
+        skipped = None if self.skip is None else self._skipped(self.skip, scenes)
+        hidden = torch.cat([norm(self._attend(part, scenes)) for part in tokens.split(128)])
+        # The bias as one more weight, since adding it takes a pass over the logits.
+        hidden, weights = F.pad(hidden, (0, 1), value=1), torch.cat([linear.weight.T, linear.bias[None]])
+        at_once = len(hidden) if hidden.is_cuda else CACHED_LOGITS // (hidden.shape[1] * linear.out_features)
+        classes = []
+        for part in hidden.split(min(max(at_once, 1), 128)):
+            logits = (part @ weights).unflatten(-1, (self.classes, -1))
+            classes.append(likeliest(logits if skipped is None else logits.add_(skipped)))
+        return self.assembled(torch.cat(classes))
 
     def assembled(self, patches: Tensor) -> Tensor:
         """From `[B, patches, pixels, ...]` to `[B, H, W, ...]`."""
@@ -142,10 +159,10 @@ def _distance_bias(settings: DecoderConfig, grid: Grid, slots: int) -> Tensor | 
 
 
 def likeliest(logits: Tensor) -> Tensor:
-    """`argmax(dim=-2)` as uint8. On a CPU torch's is over ten times slower than these vectorised passes."""
+    """`argmax(dim=-2)` as uint8. On a CPU torch's is not vectorised, but its max pooling with channels last is."""
     if logits.is_cuda:
         return logits.argmax(dim=-2).byte()
-    last = logits.shape[-2] - 1
-    is_best = logits.numpy() == logits.amax(dim=-2, keepdim=True).numpy()
-    countdown = np.arange(last, -1, -1, dtype=np.uint8)[:, None]  # so that ties go to the lowest class
-    return last - torch.from_numpy(is_best.view(np.uint8) * countdown).amax(dim=-2)
+    *leading, classes, pixels = logits.shape
+    columns = logits.reshape(-1, classes, 1, pixels).permute(0, 3, 1, 2)  # images of classes x 1, a pixel a channel
+    _, places = F.max_pool2d(columns, (classes, 1), return_indices=True)
+    return torch.from_numpy(places.numpy().astype(np.uint8)).reshape(*leading, pixels)
