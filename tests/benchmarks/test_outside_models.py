@@ -72,6 +72,19 @@ def test_a_one_channel_vit_sees_grey_on_both_kinds_of_track_and_other_counts_are
     assert "takes 4 channels" in cli("run --track repair --model depth", status=2)
 
 
+def test_patching_is_done_again_when_only_the_processor_has_changed(here):
+    def entry():
+        settings = {"masks": ["rectangle"]}
+        return run("repair", preset="smoke", study="patching", model="vit", settings=settings).results.entries[0]
+
+    saved_vit("vit", {})
+    before, path = entry(), Path("vit/preprocessor_config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"do_normalize": False}))
+    after = entry()
+    assert after.metrics["peak_drift"] != before.metrics["peak_drift"]
+    assert after.provenance.difference(before.provenance) == "settings: input.mean"
+
+
 def test_a_folder_saved_from_a_compiled_model_loads(tmp_path):
     ours = {"transformers": saved_vit(tmp_path / "transformers", {}), "timm": timm.create_model("test_vit")}
     timm.models._hub.save_for_hf(ours["timm"], tmp_path / "timm", safe_serialization=True)

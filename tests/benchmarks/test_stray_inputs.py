@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from jepagym.benchmarks import export, run, score
-from jepagym.benchmarks.datasets.image_sets import file_set
+from jepagym.benchmarks.datasets.image_sets import ImageSet, file_set
 from jepagym.core.errors import InputError
 from jepagym.envs import DancingSprites
-from tests.benchmarks.tiny import IMAGES
+from tests.benchmarks.tiny import IMAGES, REPAIR
 
 OFF = {"scoring.lpips": "off"}
 GREY = np.linspace(0, 255, 64 * 64).round().reshape(64, 64).astype(np.uint8)
@@ -48,6 +48,53 @@ def test_images_of_every_usual_ending_are_read_and_other_files_are_named(here, c
         Path(name).touch()
     notes = " ".join(probed().entries[0].notes)
     assert all(name in notes for name in strays) and "phone.heic" in capsys.readouterr().err
+
+
+def test_a_change_in_the_middle_of_a_file_keeps_the_fingerprint_but_never_the_weights(here):
+    def trained(**options):
+        done = run(**IMAGES, tokenizer="two_view_jepa", **options)
+        return done, done.results.entries[0]
+
+    class_folders("bmp")
+    (before, entry), path = trained(), Path("data/train/1/0.bmp")
+    content = path.read_bytes()
+    path.write_bytes(content[:100] + bytes(5000) + content[5100:])
+    with pytest.raises(InputError, match="digest"):
+        trained(out=before.folder)
+    after, retrained = trained()
+    assert after.results.fingerprint == before.results.fingerprint and after.results.digest.startswith("1:")
+    assert retrained.provenance.weights != entry.provenance.weights
+    assert entry.provenance.difference(retrained.provenance) == "trained_on"
+
+
+def test_the_digest_of_arrays_covers_their_shape():
+    pixels, labels = GREY.repeat(3).reshape(4, 32, 32, 3), np.arange(4) % 2
+    sets = [ImageSet(each, labels) for each in (pixels, pixels.reshape(4, 16, 64, 3))]
+    assert sets[0].digest() == sets[1].digest() and sets[0].full_digest() != sets[1].full_digest()
+
+
+def test_the_repair_digest_covers_the_background_too(here):
+    for part in ("images", "annotations/trimaps"):
+        Path("data", part).mkdir(parents=True)
+    Path("data/annotations/test.txt").write_text("a\nb\n")
+    found = []
+    for border in (2, 3):  # a corner is background, and then neither that nor object
+        trimap = np.full((64, 64), 2, np.uint8)
+        trimap[:32, :32], trimap[48:, 48:] = 1, border
+        for name in "ab":
+            Image.fromarray(GREY).save(f"data/images/{name}.jpg")
+            Image.fromarray(trimap).save(f"data/annotations/trimaps/{name}.png")
+        found.append(run(**REPAIR, data="data", study="patching").results)
+    assert found[0].fingerprint == found[1].fingerprint and found[0].digest != found[1].digest
+    trained, control = (entry.provenance for entry in found[0].entries)
+    assert trained.trained_on.track == "dancing_sprites" and control.trained_on is None
+
+
+def test_seeds_of_a_frozen_encoder_are_said_to_vary_only_the_probe(here):
+    class_folders()
+    entries = probed(tokenizer="two_view_jepa", seeds=[0, 1]).entries
+    assert [any("only the probe" in note for note in entry.notes) for entry in entries] == [True, False, False, False]
+    assert [entry.provenance and len(entry.provenance.weights) for entry in entries] == [2, 2, None, None]
 
 
 def test_a_float_tiff_is_read_as_its_picture(tmp_path):

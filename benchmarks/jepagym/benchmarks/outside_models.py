@@ -18,7 +18,10 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import rgb_to_grayscale
 
 from jepagym.benchmarks.official_ijepa import load_official
+from jepagym.benchmarks.provenance import of_ready_model
+from jepagym.core.config import flatten
 from jepagym.core.errors import InputError, require
+from jepagym.leaderboards.provenance import Provenance
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 USUAL_SETTINGS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
@@ -45,6 +48,14 @@ class Network:
         if len(self.mean) == 1:
             return self.mean * 3
         return self.mean[::-1] if self.blue_first else self.mean
+
+    @property
+    def input(self) -> dict[str, Any]:
+        """All but the weights that decides what it makes of an image."""
+        return {"side": self.side, "mean": list(self.mean), "std": list(self.std), "blue_first": self.blue_first}
+
+    def provenance(self, name: str) -> Provenance:
+        return of_ready_model(name, self.module).model_copy(update={"settings": flatten(self.input, "input.")})
 
     def normalised(self, images: Tensor) -> Tensor:
         if len(self.mean) == 1:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import AnyPath, locked, open_run, require_empty, short_key
+from jepagym.benchmarks.run_folder import SUPERSEDED, AnyPath, locked, open_run, require_empty, short_key
 from jepagym.benchmarks.sweeps import summary
 from jepagym.benchmarks.sweeps.executors import Executor
-from jepagym.benchmarks.sweeps.jobs import SUPERSEDED, Grid, Job, make_jobs
+from jepagym.benchmarks.sweeps.jobs import Grid, Job, make_jobs
 from jepagym.benchmarks.sweeps.summary import Point
 from jepagym.benchmarks.tracks.base import load_track
 from jepagym.core import files

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import RESULTS, short_key
+from jepagym.benchmarks.run_folder import RESULTS, SUPERSEDED, short_key
 from jepagym.benchmarks.stages import STAGES
 from jepagym.benchmarks.tracks.launch import carry_out
-from jepagym.core import __version__, files
+from jepagym.core import KEY_VERSION, files
 from jepagym.core.errors import InputError, require
 from jepagym.core.files import is_litter
 from jepagym.core.plugins import is_name_or_path
@@ -21,7 +21,6 @@ Grid = Mapping[str, Sequence[Any]]
 
 MAX_JOBS = 1000
 ARGUMENT = "arg."  # a grid key that starts with this varies an --arg
-SUPERSEDED = "superseded"
 
 # A job's key always spells out these fields of its request, in this order. Stored sweeps rest on that.
 KEYED = (
@@ -102,14 +101,14 @@ def make_jobs(track: Any, request: Request, grid: Grid, root: Path) -> Iterator[
             args=dict(sorted({**request.args, **args}.items())),
             settings=dict(sorted({**request.settings, **settings}.items())),
         )
-        yield Job(track, own, values, root, short_key([repr(track), _identity(own), stamps, __version__]))
+        yield Job(track, own, values, root, short_key([repr(track), _identity(own), stamps, KEY_VERSION]))
 
 
 def _identity(request: Request) -> str:
     """Any field beyond `KEYED` counts only where it is given, so adding one to `Request` renames no job."""
     default = type(request)()
     values = {name: getattr(default if name in WITHOUT_EFFECT else request, name) for name in KEYED}
-    for name in sorted({each.name for each in fields(request)} - {*KEYED, *WITHOUT_EFFECT}):
+    for name in sorted({each.name for each in fields(request) if each.repr} - {*KEYED, *WITHOUT_EFFECT}):
         value = getattr(request, name)
         if value not in (getattr(default, name), [], ()):
             values[name] = (value, _stamp(value)) if isinstance(value, Path) else value

@@ -1,5 +1,6 @@
 """Whatever is probed, as a function from images to features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from jepagym.benchmarks.outside_models import Network, in_order
+from jepagym.benchmarks.provenance import of_ready_model, warnings_for_ready_model
 from jepagym.benchmarks.tracks.pretraining.batches import Encode
 from jepagym.core.errors import require
+from jepagym.core.interfaces import Spec
+from jepagym.core.plugins import Plugin
+from jepagym.leaderboards.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,8 @@ class Encoder:
     encode: Encode  # from float [B, 3, side, side] in [0, 1], to [B, features]
     side: int
     parameters: int | None = None
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
+    provenance: Provenance | None = None  # none for a reference row
 
 
 def from_tokenizer(model: Any, side: int) -> Encoder:
@@ -24,16 +30,19 @@ def from_tokenizer(model: Any, side: int) -> Encoder:
     return Encoder(getattr(model, "features", lambda images: model.encode(images).vectors.mean(dim=1)), side)
 
 
-def from_plugin(model: Any, name: str, side: int, device: torch.device) -> Encoder:
+def from_plugin(plugin: Plugin, spec: Spec) -> Encoder:
+    model = plugin.build(spec)
     require(
-        callable(model), f"{name} gave a {type(model).__name__}. Return a module or function from images to features."
+        callable(model),
+        f"{plugin.name} gave a {type(model).__name__}. Return a module or function from images to features.",
     )
     if isinstance(model, nn.Module):
-        model.to(device).eval()
-    return Encoder(model, getattr(model, "side", side), _parameters(model))
+        model.to(spec.device).eval()
+    side, provenance = getattr(model, "side", spec.frame_shape[0]), of_ready_model(plugin.name, model, plugin)
+    return Encoder(model, side, _parameters(model), warnings_for_ready_model(model), provenance)
 
 
-def from_network(network: Network, device: torch.device) -> Encoder:
+def from_network(network: Network, name: str, device: torch.device) -> Encoder:
     """timm's pooled features. From Transformers or an I-JEPA file, the mean over the last layer's tokens or pixels."""
     module = network.module.to(device)
 
@@ -44,7 +53,7 @@ def from_network(network: Network, device: torch.device) -> Encoder:
         hidden = module(network.normalised(images), **in_order(module, images)).last_hidden_state
         return hidden.mean(dim=1 if hidden.ndim == 3 else (2, 3))
 
-    return Encoder(encode, network.side, _parameters(module), network.notes)
+    return Encoder(encode, network.side, _parameters(module), network.notes, network.provenance(name))
 
 
 def _parameters(model: Any) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.tracks.pretraining.recipe import METHODS, ROLES, Recipe
-from jepagym.core.config import as_dict
+from jepagym.core.config import as_stored
 from jepagym.core.errors import require, unknown
 from jepagym.core.plugins import Plugin, resolve_all
 from jepagym.core.presets import Settings, resolve_settings
@@ -35,7 +35,7 @@ class Method:
         return settings if steps is None else replace(settings, train=replace(settings.train, steps=steps))
 
     def description(self) -> dict[str, Any]:
-        parts = {name: as_dict(getattr(self.recipe, name)) for name in ("data", "views", self.section)}
+        parts = {name: as_stored(getattr(self.recipe, name)) for name in ("data", "views", self.section)}
         del parts["data"]["workers"]  # it changes no figure, and a resumed run may have other processors
         return parts
 

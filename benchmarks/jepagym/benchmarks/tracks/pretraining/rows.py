@@ -18,6 +18,7 @@ from jepagym.benchmarks.tracks.pretraining.probes import Labelled, LinearProbe, 
 from jepagym.benchmarks.tracks.pretraining.recipe import Recipe
 from jepagym.core.interfaces import Tokens
 from jepagym.core.runtime import versions
+from jepagym.leaderboards.provenance import Provenance, joined
 from jepagym.leaderboards.schema import Entry, Kind, Metric
 from jepagym.tokenizers.health import Health, measure_health
 
@@ -35,6 +36,7 @@ class Row:
     stages: list[Stage] = field(default_factory=list)
     parameters: int | None = None
     notes: list[str] = field(default_factory=list)
+    records: list[Provenance] = field(default_factory=list)
 
     def probe(self, encoder: Encoder, data: Data, recipe: Recipe, seed: int, device: torch.device) -> None:
         features, test = (
@@ -52,6 +54,8 @@ class Row:
         self.probes.append(linear)
         self.health.append(measure_health(Tokens(test[:: -(-len(test) // RANK_IMAGES), None])))
         self.parameters, self.notes = encoder.parameters, [*encoder.notes, *data.warnings]
+        if encoder.provenance is not None:
+            self.records.append(encoder.provenance)
 
     def item_values(self) -> ItemValues:
         labels = np.stack(self.labels)
@@ -73,6 +77,10 @@ class Row:
             for seed, each in zip(self.seeds, self.health, strict=True)
             if each.collapsed
         ]
+        if self.records:
+            details["provenance"] = joined(self.records)
+            if len(self.records) > 1 and all(each.weights == self.records[0].weights for each in self.records):
+                notes.append("Every seed has the same encoder, so the seeds vary only the probe, and not pretraining.")
         common: dict[str, Any] = {"name": self.name, "kind": self.kind, "seeds": self.seeds, "versions": versions()}
         return Entry(**common, metrics=metrics, diagnostics=diagnostics, notes=notes, **details)
 

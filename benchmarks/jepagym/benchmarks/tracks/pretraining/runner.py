@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from jepagym.benchmarks.outside_models import load_network
+from jepagym.benchmarks.provenance import of_stages
 from jepagym.benchmarks.readouts import Readouts, write_readouts
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import REPORT, Run, publishing
@@ -22,18 +23,20 @@ from jepagym.benchmarks.tracks.pretraining.plan import Method, choose_methods
 from jepagym.benchmarks.tracks.pretraining.recipe import ROLES, Recipe
 from jepagym.benchmarks.tracks.pretraining.rows import Row
 from jepagym.core import distributed, files
-from jepagym.core.config import as_dict
+from jepagym.core.config import as_dict, flatten
 from jepagym.core.console import note
 from jepagym.core.interfaces import Spec
 from jepagym.core.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
 from jepagym.core.presets import Settings, pick_preset, require_named_in_use, resolve_settings
 from jepagym.core.runtime import pick_device, seeded
 from jepagym.envs import PROTOCOL
+from jepagym.leaderboards.provenance import Training
 from jepagym.leaderboards.schema import Conditions, Kind, Results
 
 
 @dataclass(frozen=True)
 class Experiment:
+    track: str
     data: Data
     recipe: Recipe
     device: torch.device
@@ -55,7 +58,10 @@ class Experiment:
         two_views, batch_size = method.section == "two_view", stage.settings.train.batch_size
         feed = Feed(self.data.train, method.recipe, batch_size, two_views, stage.seed, self.device)
         stages.train(stage, feed, feed.sample, method.description())
-        encoder = from_tokenizer(stage.model, self.recipe.data.side)
+        feeding = flatten({name: method.description()[name] for name in ("data", "views")})
+        trained_on = Training(track=self.track, fingerprint=self.data.digest)
+        provenance = of_stages(method.name, [stage], trained_on, feeding)
+        encoder = replace(from_tokenizer(stage.model, self.recipe.data.side), provenance=provenance)
         self.probe(method.name, "pipeline", encoder, stage.seed).stages.append(stage)
 
 
@@ -75,16 +81,19 @@ def run(track: ImageBenchmark, request: Request) -> Run | None:
     check_arguments_used(request.args, plugins + [method.plugin for method in methods])
 
     if request.study == "smoke_test":
-        experiment = Experiment(random_images(recipe.data.side), recipe, device, recipe.study.random_steps)
+        experiment = Experiment(track.name, random_images(recipe.data.side), recipe, device, recipe.study.random_steps)
     else:
         data = Data.of(open_splits(track, request.data), request.split, recipe.data.limit)
-        experiment = Experiment(data, recipe, device, None)
-        for warning in data.warnings:
-            note(warning)
+        experiment = Experiment(track.name, data, recipe, device, None)
     spec = Spec(track.name, (recipe.data.side, recipe.data.side, 3), device=str(device), seed=seeds[0])
     shown = methods or choose_methods(Request(), layers)[:1]  # with --model alone, only for its untrained row
     built, outside = [experiment.build(method, spec) for method in shown], _outside(plugins, spec)
-    networks = {name: from_network(load_network(name), device) for name in names}
+    networks = {name: from_network(load_network(name), name, device) for name in names}
+    for warning in experiment.data.warnings:
+        note(warning)
+    for name, encoder in (networks | outside).items():
+        for warning in encoder.notes:
+            note(f"{name}: {warning}")
 
     conditions = _conditions(track, request, experiment)
     asked = {"preset": request.preset, "study": request.study, "seeds": seeds, "arguments": dict(request.args)}
@@ -107,8 +116,7 @@ def run(track: ImageBenchmark, request: Request) -> Run | None:
 
 def _outside(plugins: list[Plugin], spec: Spec) -> dict[str, Encoder]:
     with seeded(spec.seed, "model"):
-        side, device = spec.frame_shape[0], torch.device(spec.device)
-        return {plugin.name: from_plugin(plugin.build(spec), plugin.name, side, device) for plugin in plugins}
+        return {plugin.name: from_plugin(plugin, spec) for plugin in plugins}
 
 
 def _untrained(methods: list[Method], built: list[Stage]) -> Iterator[tuple[str, Stage]]:
@@ -136,6 +144,7 @@ def _conditions(track: ImageBenchmark, request: Request, experiment: Experiment)
         images={"train": len(data.train), "test": len(data.test)},
         changes=changes | ({"data": "random images"} if request.study == "smoke_test" else {}),
         fingerprint=data.fingerprint,
+        digest=data.digest,
     )
 
 

@@ -15,7 +15,7 @@ from jepagym.benchmarks.tracks.repair.cases import Case, Source, make_case
 from jepagym.benchmarks.tracks.repair.metrics import Curves
 from jepagym.benchmarks.tracks.repair.recipe import Recipe
 from jepagym.benchmarks.tracks.repair.subjects import Subject
-from jepagym.core import __version__, checkpoint
+from jepagym.core import KEY_VERSION, checkpoint
 from jepagym.core.console import note, progress
 from jepagym.core.errors import require
 from jepagym.core.runtime import seeded
@@ -80,7 +80,7 @@ class Bench:
         """`work` on each image, unless it is saved already. `inputs` is whatever else the result depends on."""
         subject = self.subject
         key = short_key(
-            [subject.name, self.checksum, subject.shuffled, self.seed, self.stages.data, __version__, inputs]
+            [subject.name, self.checksum, subject.shuffled, self.seed, self.stages.data, KEY_VERSION, inputs]
         )
         paths = [self.stages.root / f"{task}-{key}" / f"{short_key(case.name)}.safetensors" for case in cases]
         if subject.arguments is not None and not self.stages.request.reuse_plugins:

@@ -8,6 +8,7 @@ from jepagym.benchmarks.tracks.repair import features
 from jepagym.benchmarks.tracks.repair.cases import Case
 from jepagym.benchmarks.tracks.repair.metrics import Curves
 from jepagym.core.runtime import versions
+from jepagym.leaderboards.provenance import Provenance
 from jepagym.leaderboards.schema import Entry, Metric
 
 LEAST_EXPLAINED = 0.5
@@ -17,6 +18,7 @@ LEAST_EXPLAINED = 0.5
 class Outcome:
     name: str
     notes: list[str]
+    provenance: Provenance
     parameters: int
     cases: list[Case]
     fill: Sequence[float]
@@ -60,4 +62,5 @@ class Outcome:
             notes=[f"{len(self.cases)} images of {data_name}, {mask} masks, {site} site.", *notes],
             versions=versions(),
             diagnostics=diagnostics,
+            provenance=self.provenance,
         )

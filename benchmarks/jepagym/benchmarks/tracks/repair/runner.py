@@ -6,9 +6,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+import xxhash
 
 from jepagym.benchmarks.datasets.segmentation import find_pairs
+from jepagym.benchmarks.outside_models import IMAGENET_MEAN, IMAGENET_STD
+from jepagym.benchmarks.provenance import of_stages
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
@@ -21,7 +25,7 @@ from jepagym.benchmarks.tracks.repair.patching import check_adapter
 from jepagym.benchmarks.tracks.repair.recipe import PRESETS, ROLES, Recipe
 from jepagym.benchmarks.tracks.repair.subjects import Subject
 from jepagym.core import checkpoint, distributed
-from jepagym.core.config import as_dict
+from jepagym.core.config import as_stored, flatten
 from jepagym.core.errors import require, unknown
 from jepagym.core.interfaces import Spec
 from jepagym.core.layers import as_tensor
@@ -30,8 +34,11 @@ from jepagym.core.presets import Settings, pick_preset, resolve_settings
 from jepagym.core.runtime import hardware, pick_device
 from jepagym.core.training import endless
 from jepagym.envs import PROTOCOL, DancingSprites
+from jepagym.leaderboards.provenance import Provenance, Training
 from jepagym.leaderboards.schema import Conditions, Results
 from jepagym.tokenizers import TOKENIZERS
+
+DIGEST_VERSION = 1
 
 
 def check(track: str, request: Request) -> tuple[list[Settings], Recipe]:
@@ -74,17 +81,17 @@ def run(track: str, request: Request) -> Run | None:
         images={"test": len(chosen[0][0])},
         changes={"shuffle_tokens": True} if shuffled else {},
         fingerprint=_fingerprint(sources, chosen[0], recipe),
+        digest=_digest(sources, {case.name for own, _ in chosen for case in own}),
     )
     asked = {"preset": request.preset, "study": request.study, "seeds": [seed], "arguments": dict(request.args)}
-    names = {"models": [subject.name for subject in studied], "recipe": as_dict(recipe)}
+    names = {"models": [subject.name for subject in studied], "recipe": as_stored(recipe)}
     with open_stages(request, conditions.model_dump() | asked | names, {"protocol": PROTOCOL}, device) as stages:
-        for stage in to_train:
-            _train_on_sprites(stage, stages)
+        trained = {stage.name: _train_on_sprites(stage, stages) for stage in to_train}
         if not distributed.is_writer():
             return None
         with distributed.alone():
             outcomes = [
-                _study(each, own, skipped, recipe, seed, stages, request.study == "patching")
+                _study(each, trained.get(each.name) or each.provenance(), own, skipped, recipe, seed, stages)
                 for subject, (own, skipped) in zip(studied, chosen, strict=True)
                 for each in (subject, subject.control(seed))
             ]
@@ -117,7 +124,19 @@ def _fingerprint(sources: list[cases.Source], chosen: tuple[list[cases.Case], An
     return digest.hexdigest()[:16]
 
 
-def _train_on_sprites(stage: Stage, stages: Stages) -> None:
+def _digest(sources: list[cases.Source], used: set[str]) -> str:
+    """Of every model's images, with their names, which seed the masks, their sizes and both their regions."""
+    digest = xxhash.xxh3_128()
+    for name, load in sources:
+        if name in used:
+            segmented = load()
+            digest.update(repr((name, segmented.image.size)).encode())
+            for part in (segmented.image, segmented.object, segmented.background):
+                digest.update(part.tobytes())
+    return f"{DIGEST_VERSION}:{digest.hexdigest()}"
+
+
+def _train_on_sprites(stage: Stage, stages: Stages) -> Provenance:
     world = DancingSprites()
 
     def frames(count: int) -> torch.Tensor:
@@ -125,16 +144,18 @@ def _train_on_sprites(stage: Stage, stages: Stages) -> None:
         return as_tensor(world.clip(episodes, 0, 1)[:, 0], stages.device)
 
     stages.train(stage, endless(partial(frames, stage.batch_size)), partial(frames, 256))
+    fingerprint = world.fingerprint(world.episodes("train", np.arange(8)))
+    return of_stages(stage.name, [stage], Training(track="dancing_sprites", fingerprint=fingerprint))
 
 
 def _study(
     subject: Subject,
+    provenance: Provenance,
     own: list[cases.Case],
     skipped: dict[str, list[str]],
     recipe: Recipe,
     seed: int,
     stages: Stages,
-    only_patching: bool,
 ) -> Outcome:
     model = subject.adapter.model.to(stages.device).eval()
     images = {
@@ -142,9 +163,16 @@ def _study(
         for case in own
         for kind, mask in case.masks.items()
     }
-    bench = Bench(subject, own, recipe, seed, stages, checkpoint.checksum(model.state_dict() | images))
+    network, only_patching = subject.network, stages.request.study == "patching"
+    # ImageNet's normalisation is left out of the checksum, so that the first release's work is still found.
+    usual = network is None or (network.mean, network.std, network.blue_first) == (IMAGENET_MEAN, IMAGENET_STD, False)
+    checksum = checkpoint.checksum(model.state_dict() | images, network.input if network and not usual else None)
+    bench = Bench(subject, own, recipe, seed, stages, checksum)
     curves = bench.sweep()
     layer = next(iter(curves.values())).peak_layer
     findings = "The study `patching` stops before it." if only_patching else study_features(bench, layer)
     parameters = sum(weight.numel() for weight in model.parameters())
-    return Outcome(subject.name, subject.notes, parameters, own, subject.adapter.mean, skipped, curves, findings)
+    method = {key: value for key, value in flatten(as_stored(recipe)).items() if not key.startswith("tokenizer.")}
+    provenance = provenance.model_copy(update={"settings": provenance.settings | method})
+    fill = subject.adapter.mean
+    return Outcome(subject.name, subject.notes, provenance, parameters, own, fill, skipped, curves, findings)

@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from jepagym.benchmarks.outside_models import load_network
+from jepagym.benchmarks.outside_models import Network, load_network
+from jepagym.benchmarks.provenance import of_ready_model
 from jepagym.benchmarks.run_folder import CONFIG
 from jepagym.benchmarks.stages import STAGES, WEIGHTS, build_stage
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter, TimmAdapter, TransformersAdapter
 from jepagym.core import checkpoint
+from jepagym.core.config import from_stored
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Spec, ViTAdapter
 from jepagym.core.plugins import Plugin, resolve
 from jepagym.core.runtime import seeded
+from jepagym.leaderboards.provenance import Provenance
 from jepagym.tokenizers import TOKENIZERS
 from jepagym.tokenizers.settings import TokenizerConfig
 
@@ -27,8 +30,21 @@ ADAPTER = ("model", "side", "patch", "mean", "blocks", "attention", "mlp", "norm
 class Subject:
     name: str
     adapter: ViTAdapter
-    arguments: Mapping[str, Any] | None = None  # a plug-in's; None otherwise
     notes: list[str] = field(default_factory=list)
+    plugin: Plugin | None = None
+
+    @property
+    def arguments(self) -> Mapping[str, Any] | None:
+        return self.plugin.arguments if self.plugin else None
+
+    @property
+    def network(self) -> Network | None:
+        return self.adapter.network if isinstance(self.adapter, TimmAdapter | TransformersAdapter) else None
+
+    def provenance(self) -> Provenance:
+        if self.network is not None and self.plugin is None:
+            return self.network.provenance(self.name)
+        return of_ready_model(self.name, self.adapter, self.plugin)
 
     @property
     def shuffled(self) -> bool:
@@ -36,7 +52,8 @@ class Subject:
 
     def control(self, seed: int) -> "Subject":
         with seeded(seed, "untrained"):
-            return Subject(f"{self.name}:untrained", self.adapter.untrained(), self.arguments)
+            name = f"{self.name}:untrained"
+            return Subject(name, self.adapter.untrained(), plugin=self.plugin and replace(self.plugin, name=name))
 
 
 def from_name(given: str | os.PathLike[str], shuffle: bool, spec: Spec) -> Iterator[Subject]:
@@ -56,7 +73,7 @@ def from_plugin(plugin: Plugin, spec: Spec) -> Subject:
     with seeded(spec.seed, "model"):
         adapter = plugin.build(spec, needs=ADAPTER)
     require(isinstance(adapter.model, nn.Module), f"The `model` of {plugin.name} must be a torch.nn.Module.")
-    return Subject(plugin.name, adapter, plugin.arguments)
+    return Subject(plugin.name, adapter, plugin=plugin)
 
 
 def _from_run(folder: Path, spec: Spec) -> Iterator[Subject]:
@@ -69,7 +86,10 @@ def _from_run(folder: Path, spec: Spec) -> Iterator[Subject]:
     for label, (stage_folder, record) in zip(labels, ours.items(), strict=True):
         own = Spec(spec.track, tuple(record["frame_shape"]), device=spec.device)
         stage = build_stage(
-            resolve("tokenizer", record["name"], TOKENIZERS, {}), own, TokenizerConfig(**record["settings"]), ()
+            resolve("tokenizer", record["name"], TOKENIZERS, {}),
+            own,
+            from_stored(TokenizerConfig, record["settings"]),
+            (),
         )
         stage.load(stage_folder)
         which = label if labels.count(label) == 1 else f"{label}, {stage_folder.name}"
