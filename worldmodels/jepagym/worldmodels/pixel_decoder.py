@@ -110,6 +110,7 @@ class PixelDecoder(nn.Module):
     def classify(self, tokens: Tensor, backdrop: Tensor) -> Tensor:
         """Each pixel's class, uint8 `[B, H, W]`."""
         scenes, (norm, linear) = patchify(backdrop, self.settings.patch), self.head
+        assert isinstance(linear, nn.Linear)
         skipped = None if self.skip is None else self._skipped(self.skip, scenes)
         hidden = torch.cat([norm(self._attend(part, scenes)) for part in tokens.split(128)])
         # The bias as one more weight, since adding it takes a pass over the logits.
