@@ -10,5 +10,7 @@ WORLD_MODELS = {
     "gru": "jepagym.worldmodels.gru:gru",
 }
 # Each is one network with one loss. Its factory takes `spec` and a `config` of its own.
-METHODS: dict[str, str] = {}
+METHODS = {
+    "convlstm": "jepagym.worldmodels.methods.convlstm:ConvLSTM",
+}
 ALIASES = {"r2r": "r2r_concat"}
