@@ -12,5 +12,6 @@ WORLD_MODELS = {
 # Each is one network with one loss. Its factory takes `spec` and a `config` of its own.
 METHODS = {
     "convlstm": "jepagym.worldmodels.methods.convlstm:ConvLSTM",
+    "simvp": "jepagym.worldmodels.methods.simvp:SimVP",
 }
 ALIASES = {"r2r": "r2r_concat"}
