@@ -1,0 +1,49 @@
+"""Against the real package, which `.ci/run` puts in the folder that JEPAGYM_STABLE_WORLDMODEL names."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Discrete
+
+from jepagym.envs import TwoRooms
+from jepagym.worldmodels.planners.stable_worldmodel import Costable
+
+
+@pytest.fixture
+def swm(here):
+    if folder := os.environ.get("JEPAGYM_STABLE_WORLDMODEL"):
+        sys.path.append(folder)
+    return pytest.importorskip("stable_worldmodel", reason="stable-worldmodel is not installed; .ci/run shows how")
+
+
+def test_its_solver_plans_with_our_dynamics_in_our_environment(swm):
+    from dynamics import OpenFloor
+
+    class Bounded(swm.policy.WorldModelPolicy):
+        """Its solvers ignore the bounds of the action space, and our environments don't."""
+
+        def get_action(self, info):
+            return super().get_action(info).clip(-1, 1)
+
+    solver = swm.solver.CEMSolver(Costable(OpenFloor(), TwoRooms.action_space), num_samples=32, n_steps=3, topk=6)
+    world = swm.World("jepagym/TwoRooms-v1", num_envs=2, image_shape=(64, 64), distance=2, split="val")
+    world.set_policy(Bounded(solver, swm.PlanConfig(horizon=3, receding_horizon=1)))
+    assert world.evaluate(episodes=6, seed=0)["episode_successes"].tolist() == [1] * 6
+
+
+def test_its_solver_of_discrete_actions_too(swm):
+    class Counter:
+        def encode(self, clip):
+            return clip.frames.mean(dim=(1, 2, 3, 4))[:, None] * 10
+
+        def step(self, state, action):
+            return state + action[:, None] - 1
+
+    solver = swm.solver.CategoricalCEMSolver(Costable(Counter(), Discrete(3)), num_samples=64, n_steps=3, topk=4)
+    solver.configure(action_space=Discrete(3), n_envs=2, config=swm.PlanConfig(horizon=3, receding_horizon=1))
+    grey = torch.ones(2, 1, 3, 4, 4)
+    plans = solver.solve({"pixels": 0.5 * grey, "goal": torch.tensor([0.7, 0.4]).view(2, 1, 1, 1, 1) * grey})
+    np.testing.assert_equal(plans["actions"][..., 0].numpy(), [[2, 2, 1], [0, 1, 1]])

@@ -1,0 +1,100 @@
+"""A convolutional world model, for tokens that lie on a grid: the same rule holds in every cell."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jepagym.core.actions import action_size, action_vectors
+from jepagym.core.interfaces import Form, Losses, Spec, Tokens
+from jepagym.core.layers import Standardise
+from jepagym.worldmodels.settings import WorldModelConfig
+
+TRANSITIONS = 11  # in a training clip
+MOVED = 0.1  # the mean squared change of a standardised vector that counts as one
+
+
+class ConvBlock(nn.Module):
+    def __init__(self, width: int, mlp_ratio: float, actions: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.conv = nn.Conv2d(width, width, 3, padding=1)
+        self.steer = nn.Linear(actions, 2 * width) if actions else None
+        self.broadcast = nn.Linear(width, width)
+        hidden = int(width * mlp_ratio)
+        self.mlp = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+
+    def forward(self, cells: Tensor, action: Tensor | None) -> Tensor:
+        normed = self.norm(cells)
+        local = self.conv(normed.movedim(3, 1)).movedim(1, 3)  # [B, rows, columns, width]
+        if self.steer is not None:
+            scale, shift = self.steer(action)[:, None, None].chunk(2, dim=-1)
+            local = torch.addcmul(shift, local, 1 + scale)
+        local = local.relu()
+        # A switch acts at a distance, and only on some kinds of cell. A sum here learns that far later.
+        anywhere = self.broadcast(local.amax(dim=(1, 2), keepdim=True))
+        return cells + self.mlp(torch.addcmul(local, normed, anywhere))
+
+
+class Conv(nn.Module):
+    """Predicts one frame at a time: indices if the tokens are discrete, and otherwise the change in their vectors."""
+
+    deterministic = True
+
+    def __init__(self, spec: Spec, config: WorldModelConfig) -> None:
+        super().__init__()
+        self.spec, self.settings = spec, config
+        self.predicts: Form = "indices" if spec.vocabulary else "vectors"
+        self.clip_length = spec.context + TRANSITIONS
+        rows = max(rows for rows in range(1, math.isqrt(spec.slots) + 1) if spec.slots % rows == 0)
+        self.grid = (rows, spec.slots // rows)
+        self.standardise = Standardise(spec.dim)
+        self.embed = nn.Embedding(spec.vocabulary, spec.dim) if spec.vocabulary else self.standardise
+        self.merge = nn.Linear(spec.context * spec.dim, config.width)
+        self.blocks = nn.ModuleList(
+            ConvBlock(config.width, config.mlp_ratio, action_size(spec.action_space)) for _ in range(config.depth)
+        )
+        norm = nn.LayerNorm(config.width) if spec.vocabulary else nn.Identity()
+        self.head = nn.Sequential(norm, nn.Linear(config.width, spec.vocabulary or spec.dim))
+
+    def forward(self, inputs: Tensor, action: Tensor | None) -> Tensor:
+        """From embedded tokens `[B, context, slots, dim]`, the next frame's logits or standardised vectors."""
+        cells = self.merge(inputs.transpose(1, 2).flatten(2)).unflatten(1, self.grid)
+        steering = None if action is None else action_vectors(action, self.spec.action_space)
+        for block in self.blocks:
+            cells = block(cells, steering)
+        outputs = self.head(cells.flatten(1, 2))
+        return outputs if self.predicts == "indices" else inputs[:, -1] + outputs
+
+    def predict(self, context: Tokens, actions: Tensor | None = None) -> Tensor:
+        frames, shown = context.as_form(self.predicts), self.spec.context
+        for step in range(self.spec.block):
+            outputs = self(self.embed(frames[:, -shown:]), None if actions is None else actions[:, shown - 1 + step])
+            latest = outputs.max(dim=-1).indices if self.predicts == "indices" else self.standardise.undo(outputs)
+            frames = torch.cat([frames, latest[:, None]], dim=1)
+        return frames[:, shown:]
+
+    def loss(self, clip: Tokens, actions: Tensor | None = None) -> Losses:
+        tokens, shown = clip.as_form(self.predicts), self.spec.context
+        clips, times = self._draw_transitions(clip.vectors[:, shown - 1 :])
+        window = tokens[clips[:, None], times[:, None] + torch.arange(shown + 1, device=times.device)]
+        action = None if actions is None else actions[clips, times + shown - 1]
+        inputs = self.embed(window[:, :-1])
+        if self.predicts == "indices":
+            return {"prediction": F.cross_entropy(self(inputs, action).flatten(0, 1), window[:, -1].flatten())}
+        inputs = inputs + self.settings.input_noise * torch.randn_like(inputs)
+        return {"prediction": F.mse_loss(self(inputs, action), self.standardise(window[:, -1]))}
+
+    def _draw_transitions(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """One for each clip, favouring the rare: by 1 / sqrt(how often that number of tokens changes)."""
+        moved = (vectors.diff(dim=1) / self.standardise.std).square().mean(dim=-1) > MOVED
+        changes = moved.sum(dim=-1).flatten()
+        drawn = torch.multinomial(changes.bincount()[changes].rsqrt(), len(vectors), replacement=True)
+        return drawn // moved.shape[1], drawn % moved.shape[1]
+
+    def before_training(self, clips: Tokens) -> None:
+        self.standardise.fit(clips.vectors)
+
+    def departures(self) -> list[str]:
+        return []

@@ -1,0 +1,143 @@
+"""After LeWorldModel: an encoder and a predictor trained together, which SIGReg keeps from collapse.
+
+The paper's model is `inverse=0`, `sigreg=0.09` and `replay=0`. The rest is ours, and acts only where there are actions.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from jepagym.core.actions import action_size, action_vectors
+from jepagym.core.config import config
+from jepagym.core.interfaces import Clip, Losses, Spec
+from jepagym.core.training import TrainConfig
+from jepagym.worldmodels.time_distance import TimeDistance
+
+MEMORY = 4096  # transitions. Few enough that the encoder has not changed much since the oldest
+STRAIGHT = 0.5  # the weight of the straight line in a learned cost, which is the finer of the two near a goal
+
+
+@config
+class LeWMConfig:
+    dim: PositiveInt = 32  # of a frame's embedding
+    channels: PositiveInt = 16  # of the first convolution
+    width: PositiveInt = 128  # of the MLPs
+    transitions: PositiveInt = 2  # in a training clip
+    sigreg: NonNegativeFloat = 0.03  # the weight of SIGReg
+    inverse: NonNegativeFloat = 10.0  # the weight of predicting the action from two embeddings
+    replay: NonNegativeInt = 384  # recent transitions a step, from which the predictor and the cost learn
+    learned_cost: bool = True  # plan by the time between states, and not the straight line alone; needs replay
+    train: TrainConfig = TrainConfig(steps=1800, batch_size=40, lr=4e-3, betas=(0.9, 0.95), precision="float32")
+
+
+class LeWM(nn.Module):
+    """A state is the embeddings of the last `context` frames, `[B, context, dim]`."""
+
+    def __init__(self, spec: Spec, config: LeWMConfig) -> None:
+        super().__init__()
+        self.settings, self.context, self.actions = config, spec.context, action_size(spec.action_space)
+        self.space, self.clip_length = spec.action_space, spec.context + config.transitions
+        inputs = spec.context * config.dim + self.actions
+        self.encoder = _encoder(spec.frame_shape, config.channels, config.dim)
+        self.predictor = _mlp(inputs, config.width, config.dim)
+        self.inverse = _mlp(2 * config.dim, config.width, self.actions) if self.actions and config.inverse else None
+        self.memory = Memory(inputs + config.dim) if self.actions and config.replay else None
+        self.distance = (
+            TimeDistance(_mlp(config.dim, config.width, 16)) if self.memory and config.learned_cost else None
+        )
+
+    def encode(self, clip: Clip) -> Tensor:
+        return self._embed(clip.frames[:, -self.context :])
+
+    def step(self, state: Tensor, action: Tensor | None) -> Tensor:
+        return torch.cat([state[:, 1:], self._predict(self._inputs(state, action))[:, None]], dim=1)
+
+    def cost(self, state: Tensor, goal: Tensor) -> Tensor:
+        straight = (state[:, -1] - goal[:, -1]).norm(dim=-1)
+        if self.distance is None:
+            return straight.square()
+        return self.distance(state[:, -1], goal[:, -1]) + STRAIGHT * straight
+
+    def loss(self, clip: Clip) -> Losses:
+        embeddings = self._embed(clip.frames)  # [B, time, dim]
+        states = embeddings[:, :-1].unfold(1, self.context, 1).transpose(2, 3).flatten(0, 1)
+        targets = embeddings[:, self.context :].flatten(0, 1)
+        actions = None if clip.actions is None else clip.actions[:, self.context - 1 :].flatten(0, 1)
+        inputs = self._inputs(states, actions)
+        terms = {
+            "prediction": F.mse_loss(self._predict(inputs), targets),
+            "sigreg": self.settings.sigreg * sigreg(embeddings.transpose(0, 1)),
+        }
+        if self.inverse is not None:
+            guess = self.inverse(torch.cat([states[:, -1], targets - states[:, -1]], dim=1))
+            terms["inverse"] = self.settings.inverse * F.mse_loss(guess, inputs[:, : self.actions].detach())
+        if self.memory is not None:
+            self.memory.add(torch.cat([inputs, targets], dim=1))
+            terms |= self._replay_losses(self.memory.draw(self.settings.replay))
+        return terms
+
+    def _replay_losses(self, rows: Tensor) -> Losses:
+        """Embeddings cost little beside frames, and a rare event such as meeting a wall needs many examples."""
+        dim = self.settings.dim
+        inputs, targets = rows[:, :-dim], rows[:, -dim:]
+        terms = {"replay": F.mse_loss(self._predict(inputs), targets)}
+        return terms if self.distance is None else {**terms, **self.distance.loss(inputs[:, -dim:], targets)}
+
+    def _embed(self, frames: Tensor) -> Tensor:
+        return self.encoder(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+
+    def _inputs(self, state: Tensor, action: Tensor | None) -> Tensor:
+        """The action, and then the embeddings."""
+        return (
+            state.flatten(1) if action is None else torch.cat([action_vectors(action, self.space), state.flatten(1)], 1)
+        )
+
+    def _predict(self, inputs: Tensor) -> Tensor:
+        return inputs[:, -self.settings.dim :] + self.predictor(inputs)
+
+
+class Memory(nn.Module):
+    """The latest rows. They are buffers, so that a resumed run has them too."""
+
+    rows: Tensor
+    added: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(MEMORY, size))
+        self.register_buffer("added", torch.tensor(0))
+
+    def add(self, rows: Tensor) -> None:
+        rows = rows[:MEMORY].detach().float()
+        self.rows[(self.added + torch.arange(len(rows), device=rows.device)) % MEMORY] = rows
+        self.added += len(rows)
+
+    def draw(self, count: int) -> Tensor:
+        return self.rows[torch.randint(min(int(self.added), MEMORY), (max(count, 2),))]
+
+
+def sigreg(embeddings: Tensor, directions: int = 64) -> Tensor:
+    """How far batches `[..., B, dim]` are from a standard normal: the Epps-Pulley statistic of random projections."""
+    axes = F.normalize(torch.randn(embeddings.shape[-1], directions, device=embeddings.device), dim=0)
+    points = torch.linspace(0, 3, 17, device=embeddings.device)
+    normal = torch.exp(-points.square() / 2)  # its characteristic function, and also the weight
+    phases = (embeddings @ axes).float()[..., None] * points  # [..., B, directions, points]
+    gaps = (phases.cos().mean(dim=-3) - normal).square() + phases.sin().mean(dim=-3).square()
+    return 2 * embeddings.shape[-2] * torch.trapezoid(gaps * normal, points).mean()  # twice, for -3 to 0
+
+
+def _encoder(frame_shape: tuple[int, int, int], channels: int, dim: int) -> nn.Module:
+    rows, columns = ((side // 4 + 3) // 4 for side in frame_shape[:2])
+    return nn.Sequential(
+        *(nn.Conv2d(3, channels, 4, 4), nn.BatchNorm2d(channels), nn.SiLU()),
+        *(nn.Conv2d(channels, 2 * channels, 3, 2, 1), nn.SiLU()),
+        *(nn.Conv2d(2 * channels, 2 * channels, 3, 2, 1), nn.SiLU()),
+        *(nn.Flatten(), nn.Linear(2 * channels * rows * columns, dim), nn.BatchNorm1d(dim, affine=False)),
+    )
+
+
+def _mlp(inputs: int, width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs)
+    )

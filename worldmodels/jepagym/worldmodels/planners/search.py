@@ -1,0 +1,108 @@
+"""Breadth-first search through a model's imagination."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from jepagym.core.config import config
+from jepagym.core.errors import require
+from jepagym.core.interfaces import Dynamics, Spec, State
+from jepagym.worldmodels.planners.states import cost, count, device_of, flat, repeat, select
+
+
+@config
+class SearchConfig:
+    calls: PositiveInt = 1024  # of the model, for one plan
+    plans: PositiveInt = 4  # for one episode
+    tolerance: NonNegativeFloat = 0.1  # float states this share of a move's squared length apart count as one
+
+
+class Search:
+    """Finds the shortest way to a state that costs nothing, or failing that, to the cheapest state that it meets."""
+
+    batch_size = 1  # plans differ in length
+    watches = True
+
+    def __init__(self, spec: Spec, config: SearchConfig) -> None:
+        require(hasattr(spec.action_space, "n"), "The planner search needs discrete actions. Use --planner cem.")
+        self.settings, self.most_plans, self.choices = config, config.plans, int(spec.action_space.n)
+
+    def plan(self, dynamics: Dynamics, state: State, goal: State) -> Tensor:
+        """Shorter plans of a batch are filled up with action 0."""
+        plans = [self._search(dynamics, select(state, [row]), select(goal, [row])) for row in range(count(state))]
+        return torch.nn.utils.rnn.pad_sequence(plans, batch_first=True)
+
+    def _search(self, dynamics: Dynamics, start: State, goal: State) -> Tensor:
+        def keys(state: State) -> Tensor:
+            return flat(dynamics.key(state) if hasattr(dynamics, "key") else state)
+
+        actions = torch.arange(self.choices, device=device_of(start))
+        frontier, paths = dynamics.step(repeat(start, self.choices), actions), actions[:, None]
+        calls, lowest, best = self.choices, torch.inf, paths[0]
+        seen: SeenExactly | SeenRoughly
+        if keys(start).is_floating_point():
+            seen = SeenRoughly(keys(start), self.settings.tolerance * _longest_move(keys(frontier)))
+        else:
+            seen = SeenExactly(keys(start))
+        while rows := seen.add(keys(frontier)):
+            frontier, paths = select(frontier, rows), paths[rows]
+            price, row = cost(dynamics, frontier, repeat(goal, len(rows))).min(dim=0)
+            if price < lowest:
+                lowest, best = float(price), paths[row]
+                if lowest == 0 or seen.close(keys(select(frontier, [int(row)])), keys(goal)):
+                    break
+            affordable = min(len(rows), (self.settings.calls - calls) // self.choices)
+            if affordable < 1:
+                break
+            tried = actions.repeat(affordable)
+            frontier = dynamics.step(repeat(select(frontier, slice(affordable)), self.choices), tried)
+            paths = torch.cat([repeat(paths[:affordable], self.choices), tried[:, None]], dim=1)
+            calls += len(tried)
+        return best
+
+
+class SeenExactly:
+    """The keys `[n, numbers]` that a search has met."""
+
+    def __init__(self, start: Tensor) -> None:
+        self._names = {start.numpy(force=True).tobytes()}
+
+    def add(self, keys: Tensor) -> list[int]:
+        """The rows that were new."""
+        rows = []
+        for row, key in enumerate(keys.numpy(force=True)):
+            if key.tobytes() not in self._names:
+                self._names.add(key.tobytes())
+                rows.append(row)
+        return rows
+
+    def close(self, key: Tensor, other: Tensor) -> bool:
+        """The cost alone judges an exact state, so that a true simulator's keys don't give the goal away."""
+        return False
+
+
+class SeenRoughly:
+    """The same for noisy keys: a new one has no earlier one within a squared distance of `near`."""
+
+    def __init__(self, start: Tensor, near: float) -> None:
+        self._origin, self._near = start.float(), near  # from the start, numbers are small and their squares precise
+        self._points = torch.zeros_like(self._origin)
+
+    def add(self, keys: Tensor) -> list[int]:
+        points = keys.float() - self._origin
+        far_from_seen = (torch.cdist(points, self._points).square() > self._near).all(dim=1).tolist()
+        twins = (torch.cdist(points, points).square() <= self._near).tolist()
+        rows: list[int] = []
+        for row, far in enumerate(far_from_seen):
+            if far and not any(twins[row][other] for other in rows):
+                rows.append(row)
+        self._points = torch.cat([self._points, points[rows]])
+        return rows
+
+    def close(self, key: Tensor, other: Tensor) -> bool:
+        return bool((key - other).square().sum() <= self._near)
+
+
+def _longest_move(outcomes: Tensor) -> float:
+    """The largest squared distance between the outcomes of two actions. Both are imagined, so noise is not in it."""
+    return float((outcomes[:, None] - outcomes).square().sum(dim=-1).max())
