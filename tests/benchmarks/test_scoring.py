@@ -10,12 +10,12 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from jepagym.benchmarks import verify
+from jepagym.benchmarks.contenders.forecasters import RuleForecaster
 from jepagym.benchmarks.network import reachable
 from jepagym.benchmarks.scoring import bootstrap, perceptual, scorer
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable
 from jepagym.benchmarks.scoring.scorer import Scorer
-from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
 from jepagym.core.chunks import Chunk
 from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall, BlinkingBallClutter, BlinkingBallHard, BlinkingBallPeriods, DancingSprites

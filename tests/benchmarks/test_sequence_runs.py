@@ -14,7 +14,7 @@ import torch
 from jepagym.benchmarks import compare, load_run, run
 from jepagym.benchmarks.run_folder import open_run
 from jepagym.benchmarks.tracks import TRACKS
-from jepagym.benchmarks.tracks.base import load_track
+from jepagym.benchmarks.tracks.launch import load_track
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Tokens

@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from jepagym.benchmarks.commands.compare import compare
     from jepagym.benchmarks.commands.export import export
     from jepagym.benchmarks.commands.leaderboard import leaderboard
+    from jepagym.benchmarks.commands.load_run import load_run
     from jepagym.benchmarks.commands.run import run
     from jepagym.benchmarks.commands.score import score
     from jepagym.benchmarks.commands.submit import submit
     from jepagym.benchmarks.commands.sweep import sweep
     from jepagym.benchmarks.commands.verify import verify
-    from jepagym.benchmarks.tracks.sequences.saved import load_run
-    from jepagym.benchmarks.tracks.sequences.windows import WindowDataset
+    from jepagym.benchmarks.commands.windows import WindowDataset
 
 __all__ = [
     "WindowDataset",
@@ -30,10 +30,10 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {"load_run": "tracks.sequences.saved", "WindowDataset": "tracks.sequences.windows"}
+_HOMES = {"WindowDataset": "windows"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, f'commands.{name}')}"), name)
+    return getattr(import_module(f"{__name__}.commands.{_HOMES.get(name, name)}"), name)

@@ -58,3 +58,9 @@ def read_readouts(run: Run) -> Readouts:
         own = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{place}.")}
         entries[entry.name] = ItemValues(own.pop(EVIDENCE, None), own)
     return Readouts(clusters, steps.tolist(), entries)
+
+
+def have_same_values(ours: Mapping[str, Floats], theirs: Mapping[str, Floats]) -> bool:
+    """In every summary that both have. LPIPS is left out, since another machine rounds it otherwise."""
+    names = (ours.keys() & theirs.keys()) - {"lpips"}
+    return all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in names)

@@ -1,4 +1,4 @@
-"""What `run` was asked to do."""
+"""What `run` was asked to do. Its options are listed here alone: the flags and the function both come from them."""
 
 import json
 import os
@@ -11,30 +11,56 @@ from jepagym.core import MAX_SEEDS, PRESETS
 from jepagym.core.errors import require, require_whole, unknown
 from jepagym.core.plugins import is_live
 
+NAMED = ("tokenizer", "quantizer", "world_model", "method", "model", "agent", "planner")
+
+
+def option(default: Any, takes: str, help: str, flag: str | None = None) -> Any:
+    """`takes` is what follows the flag, as `--help` shows it. The parser knows what to make of each."""
+    metadata = {"takes": takes, "help": help, "flag": flag}
+    return (
+        field(default_factory=dict, metadata=metadata) if default == {} else field(default=default, metadata=metadata)
+    )
+
 
 @dataclass(frozen=True)
 class Request:
-    preset: str = "quick"
-    tokenizer: Sequence[Any] = ()
-    world_model: Sequence[Any] = ()
-    model: Sequence[Any] = ()
-    agent: Sequence[Any] = ()
-    args: Mapping[str, Any] = field(default_factory=dict)
-    study: str | None = None
-    split: str = "test"
-    seeds: Sequence[int] = ()
-    episodes: int | None = None
-    horizon: int | None = None
-    batch_size: int | None = None
-    data: Path | None = None
-    lpips_weights: Path | None = None
-    device: str = "auto"
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    reuse_plugins: bool = False
-    tensorboard: bool = False
-    out: Path | None = None
+    preset: str = option(
+        "quick", "PRESET", "smoke (seconds), quick (minutes; the default), full, or paper (needs a GPU)"
+    )
+    tokenizer: Sequence[Any] = option((), "NAME...", "built-in names, all, or module:factory")
+    world_model: Sequence[Any] = option((), "NAME...", "built-in names, all, or module:factory")
+    model: Sequence[Any] = option(
+        (), "NAME...", "models to score without training: module:factory, a run's folder, a Hub ID or timm name"
+    )
+    agent: Sequence[Any] = option((), "NAME...", "agents to score: module:factory")
+    args: Mapping[str, Any] = option(
+        {}, "KEY=VALUE...", "a keyword for your factories; role.key=value for one role's", "--arg"
+    )
+    study: str | None = option(
+        None, "STUDY", "image tracks: smoke_test, comparison, ablation or diagnostics; repair: patching"
+    )
+    split: str = option("test", "SPLIT", "val, to tune, or test, to report (default: test; for sweep, val)")
+    seeds: Sequence[int] = option((), "N...", "one run for each, pooled in the figures (default: 0)")
+    episodes: int | None = option(None, "N", "how many episodes (default: the official 256)")
+    horizon: int | None = option(None, "N", "steps after the context (default: the track's)")
+    batch_size: int | None = option(None, "N", "episodes in each call of predict (default: by the horizon)")
+    data: Path | None = option(None, "DIR", "recordings for the track sequences, or images (default: download CIFAR)")
+    lpips_weights: Path | None = option(
+        None, "FILE", "AlexNet's weights (default: $JEPAGYM_LPIPS_WEIGHTS, or download)"
+    )
+    device: str = option("auto", "DEVICE", "auto, cpu, cuda or mps (default: auto)")
+    settings: Mapping[str, Any] = option({}, "KEY=VALUE...", "change a setting, such as world.balls=3", "--set")
+    reuse_plugins: bool = option(False, "", "trust that your factories are unchanged, and reuse their stages")
+    tensorboard: bool = option(False, "", "also log each stage for TensorBoard, under the run's folder")
+    out: Path | None = option(None, "DIR", "the run's folder (default: runs/TRACK/PRESET-KEY)")
     shared_stages: Path | None = None  # where the jobs of a sweep leave trained stages for each other
     live_track: bool = field(default=False, repr=False)
+    method: Sequence[Any] = option(
+        (), "NAME...", "networks to train on one loss: built-in names, all, or module:factory"
+    )
+    quantizer: Sequence[Any] = option((), "NAME...", "your own, for discrete_jepa and its controls: module:factory")
+    planner: Sequence[Any] = option((), "NAME...", "on a planning track: built-in names, or module:factory")
+    workers: int | str = option(1, "N|auto", "processes that work side by side (default: auto; in a sweep, 1)")
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -47,12 +73,16 @@ class Request:
         require(len(set(self.seeds)) == len(self.seeds), "A seed is repeated, and would count twice. Give each once.")
         if self.batch_size is not None:
             require_whole("--batch-size", self.batch_size, 1, 65_536)
+        if self.workers != "auto":
+            require_whole("--workers", self.workers, 1, 1024)
 
     @classmethod
     def of(cls, **options: Any) -> "Request":
         """From the arguments of `run`, which also take one model for a list, text for a path, and None for nothing."""
+        for name in options.keys() - OPTIONS.keys() - {"shared_stages"}:
+            raise TypeError(f"run() got an unexpected keyword argument {name!r}")
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        for name in given.keys() & {"tokenizer", "world_model", "model", "agent"}:
+        for name in given.keys() & NAMED:
             given[name] = list(given[name]) if isinstance(given[name], list | tuple) else [given[name]]
         for name in given.keys() & {"data", "lpips_weights", "out"}:
             given[name] = Path(given[name])
@@ -62,7 +92,7 @@ class Request:
     @property
     def models(self) -> list[Any]:
         """Everything that is named to be trained or scored."""
-        return [*self.tokenizer, *self.world_model, *self.model, *self.agent]
+        return [each for role in NAMED for each in getattr(self, role)]
 
     @property
     def has_live_objects(self) -> bool:
@@ -72,16 +102,30 @@ class Request:
             return True
         return self.live_track or any(map(is_live, self.models))
 
+    @property
+    def gains_from_workers(self) -> bool:
+        """A smoke run is over before they start. Each would load a ready model, or decode the recordings, again."""
+        return self.preset != "smoke" and not (self.data or self.model or self.agent)
+
     def seeds_or(self, count: int = 1) -> list[int]:
         return [int(seed) for seed in self.seeds or range(count)]  # NumPy's integers would hash to other streams
 
     def refuse(self, track: str, *names: str) -> None:
         """Flags that a track has no use for are errors, not silently ignored."""
-        for option in fields(self):
-            given = getattr(self, option.name) not in (None, (), [])
-            flag = "--" + option.name.replace("_", "-")
-            require(not (given and option.name in names), f"{flag} doesn't apply to the track {track}. Leave it out.")
+        for each in fields(self):
+            given = getattr(self, each.name) not in (None, (), [])
+            require(
+                not (given and each.name in names),
+                f"{flag_of(each.name)} doesn't apply to the track {track}. Leave it out.",
+            )
+
+
+OPTIONS = {each.name: each for each in fields(Request) if "help" in each.metadata}
 
 
 def optional_path(path: str | os.PathLike[str] | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def flag_of(name: str) -> str:
+    return (OPTIONS[name].metadata["flag"] if name in OPTIONS else None) or "--" + name.replace("_", "-")

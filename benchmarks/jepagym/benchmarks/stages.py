@@ -25,6 +25,7 @@ from jepagym.core.interfaces import Spec
 from jepagym.core.memory import fitting_in_memory
 from jepagym.core.modes import held_in_eval
 from jepagym.core.plugins import Plugin
+from jepagym.core.recipes import Use
 from jepagym.core.runtime import derive_seed, hardware, seeded
 from jepagym.core.training import TrainConfig, fit, step_flops
 
@@ -47,6 +48,7 @@ class Stage:
     frame_shape: tuple[int, int, int] | None = None  # kept with the weights, so a tokenizer can be rebuilt from them
     origin: Origin = field(default_factory=Origin)
     keep_in_eval: Sequence[nn.Module] = ()
+    use: Use | None = None  # its settings beside the paper's
     witness: Callable[[], list[float] | None] | None = None  # a few numbers that change if a plug-in's output does
     folder: Path | None = None
     record: dict[str, Any] = field(default_factory=dict)
@@ -67,6 +69,8 @@ class Stage:
         return sum(weight.numel() for weight in [each for each in weights if each.requires_grad] or weights)
 
     def departures(self) -> list[str]:
+        if self.use is not None:
+            return self.use.departures()
         own = self.model.departures() if self.arguments is None else []
         return [f"{self.role}.{departure}" for departure in own]
 
@@ -129,6 +133,16 @@ def build_stage(
         origin,
         keep_in_eval,
     )
+
+
+def use_of(plugin: Plugin, stage: Stage, paper: Any, section: str | None = None) -> Use:
+    """A plug-in that is not given our config is reached by its section `train` alone, and a frozen one by none."""
+    unused = list(getattr(stage.model, "unused_settings", ()))
+    if not plugin.builtin and plugin.config_class is None:
+        unused = [name for name in vars(stage.settings) if name != "train"]
+    if not hasattr(stage.model, "loss"):
+        unused.append("train")
+    return Use(section or plugin.role, stage.settings, paper, plugin.name if plugin.builtin else None, unused)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,39 @@
-"""Actions as a network reads them."""
+"""Actions: which models are given them, and how a network reads them."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class WithActions:
+    """A training batch of tokens, in a world with actions."""
+
+    tokens: Any
+    actions: Tensor  # [:, t] leads from frame t to t + 1
+
+
+def on_batch(function: Callable[..., Any], batch: Any) -> Any:
+    """Call a loss or a hook."""
+    if isinstance(batch, WithActions):
+        return with_actions(function, batch.tokens, actions=batch.actions)
+    return function(batch)
+
+
+def with_actions(function: Callable[..., Any], *arguments: Any, actions: Any) -> Any:
+    if actions is not None and takes_actions(function):
+        return function(*arguments, actions=actions)
+    return function(*arguments)
+
+
+def takes_actions(function: Callable[..., Any]) -> bool:
+    """A model is given `actions` only if it names that parameter."""
+    return "actions" in inspect.signature(function).parameters
 
 
 def action_size(space: Any) -> int:

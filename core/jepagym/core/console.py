@@ -1,11 +1,14 @@
 """Notes and progress bars, on standard error so that standard output holds only results."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 # Under torchrun, the other processes would only repeat the first.
 IS_ECHO = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
@@ -13,20 +16,96 @@ IS_ECHO = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=IS_ECHO)
 
 
+UPDATE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    total: int
+    done: int
+    status: str = ""
+    ended: bool = False
+
+
+Event = str | Bar
+_listeners: list[Callable[[Event], None]] = []
+
+
 def note(message: str) -> None:
-    _console.print(message, soft_wrap=True)
+    if _listeners:
+        _listeners[-1](message)
+    else:
+        _console.print(message, soft_wrap=True)
 
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(amount, status="")`. A log file gets one line, when the work ends."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        TextColumn("{task.fields[status]}", markup=False),
-    )
-    with Progress(*columns, console=_console, refresh_per_second=2, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=total, completed=done, status="")
-        yield lambda amount, status="": bar.update(task, advance=amount, status=status)
+    with nullcontext() if _listeners else Board() as board:
+        show = _listeners[-1] if board is None else lambda event: board.show(label, event)
+        bar, shown_at = Bar(label, total, done), time.monotonic()
+
+        def advance(amount: int, status: str = "") -> None:
+            nonlocal bar, shown_at
+            bar = Bar(label, total, bar.done + amount, status)
+            if time.monotonic() > shown_at + UPDATE_SECONDS:
+                show(bar)
+                shown_at = time.monotonic()
+
+        show(bar)
+        try:
+            yield advance
+        finally:
+            show(replace(bar, ended=True))
+
+
+@contextmanager
+def redirected(listener: Callable[[Event], None]) -> Iterator[None]:
+    """Notes and progress go to the listener, and not to the screen."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.pop()
+
+
+class Board:
+    """A live line for each piece of work that is going on. When one ends, its line stays above the others."""
+
+    def __init__(self) -> None:
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=_console,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            transient=True,
+            disable=not _console.is_interactive,
+        )
+        self._tasks: dict[Hashable, TaskID] = {}
+
+    def __enter__(self) -> Self:
+        if _console.is_interactive:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if _console.is_interactive:
+            self._progress.stop()
+
+    def show(self, source: Hashable, event: Event) -> None:
+        if isinstance(event, str):
+            _console.print(event, soft_wrap=True)
+            return
+        key, progress = (source, event.label), self._progress
+        if key not in self._tasks:
+            self._tasks[key] = progress.add_task(event.label, total=event.total, completed=event.done, status="")
+        progress.update(self._tasks[key], completed=event.done, status=event.status)
+        if event.ended:
+            ended = self._tasks.pop(key)
+            _console.print(progress.make_tasks_table(task for task in progress.tasks if task.id == ended))
+            progress.remove_task(ended)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 __all__ = [
@@ -17,6 +17,8 @@ __all__ = [
     "Forecaster",
     "Losses",
     "Method",
+    "Planner",
+    "Policy",
     "Quantizer",
     "Spec",
     "Tokenizer",
@@ -85,6 +87,7 @@ class Forecaster(Protocol):
         """From `[batch, time, height, width, 3]`, the next `horizon` frames in that layout.
 
         Return one array or consecutive chunks along time: NumPy or torch, uint8 or float in [0, 1].
+        In a world with actions, a parameter named `actions` is given those from the first frame to the horizon.
         """
 
 
@@ -121,6 +124,19 @@ class Dynamics(Protocol):
         """The state at the clip's last frame. A goal is a clip of one frame."""
 
     def step(self, state: State, action: Tensor | None) -> State: ...
+
+
+class Planner(Protocol):
+    def plan(self, dynamics: Dynamics, state: State, goal: State) -> Tensor:
+        """Actions `[batch, n, ...]`, to carry out before it is asked again."""
+
+
+class Policy(Protocol):
+    """Plays a batch of episodes of a planning track. Frames are uint8 `[batch, height, width, 3]`."""
+
+    def reset(self, goals: NDArray[np.uint8]) -> None: ...
+
+    def act(self, frames: NDArray[np.uint8]) -> ArrayLike: ...
 
 
 @dataclass(frozen=True)
@@ -168,8 +184,14 @@ class DiscreteTokenizer(Tokenizer, Protocol):
 class WorldModel(Protocol):
     """Predicts the next block of tokens.
 
-    Optional: `loss(clip)`, on an `nn.Module`, to be trained on tokens `[batch, context + block, ...]`; and the hooks
-    of `jepagym.core.training.fit`.
+    Optional:
+
+    - `loss(clip)`, on an `nn.Module`, to be trained on tokens `[batch, clip_length, ...]`, and the hooks of
+      `jepagym.core.training.fit`. `clip_length` is an attribute, or else the context and one block;
+    - `rollout(context, horizon)` in the place of `predict`, to keep a state. It gives all `horizon` steps, whole or in
+      chunks of time;
+    - a parameter `actions` on any of these, which is given the actions from the first frame on;
+    - `deterministic = True`, if `predict` is a function of its context alone. Then repeated states are skipped.
     """
 
     predicts: Form

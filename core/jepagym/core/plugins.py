@@ -29,6 +29,15 @@ class Plugin:
         default_factory=list, compare=False
     )  # weak references to what it has built to be trained
 
+    @property
+    def config_class(self) -> type | None:
+        """The class of the factory's parameter `config`, if that is a config with a section `train`, as ours are."""
+        parameter = inspect.signature(self.factory).parameters.get("config")
+        kind = parameter.annotation if parameter else None
+        if isinstance(kind, str):  # under `from __future__ import annotations`
+            kind = getattr(inspect.getmodule(self.factory), kind, None)
+        return kind if hasattr(kind, "__pydantic_config__") and hasattr(kind, "train") else None
+
     def offered(self, **values: Any) -> "Plugin":
         """With those of the values that a built-in factory asks for. A user's factory is never shown them."""
         asked = {name: value for name, value in values.items() if name in inspect.signature(self.factory).parameters}
@@ -38,7 +47,7 @@ class Plugin:
         """Call the factory, and check that what it returns has the attributes in `needs`."""
         signature = inspect.signature(self.factory)
         keywords = dict(self.arguments)
-        if self.builtin and "config" in signature.parameters:
+        if "config" in signature.parameters and (self.builtin or self.config_class is type(config)):
             keywords["config"] = config
         if "spec" in signature.parameters:
             keywords["spec"] = spec

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,6 +15,7 @@ from timm.optim import Lars
 from torch import Tensor, nn
 
 from jepagym.core import distributed
+from jepagym.core.actions import on_batch
 from jepagym.core.config import Share, config
 from jepagym.core.console import note, progress
 from jepagym.core.errors import require
@@ -124,7 +126,7 @@ def _steps(
     """Take the remaining steps, keeping `history` up to date. After each, yield its log row if it has one."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     log_every = settings.log_every or min(math.ceil(settings.steps / LOG_ROWS), 500)
-    shared, objective = distributed.size() > 1, model.loss
+    shared, objective = distributed.size() > 1, partial(on_batch, model.loss)
     if shared:
         objective = nn.parallel.DistributedDataParallel(_Objective(model), find_unused_parameters=True)
     while history.step < settings.steps:
@@ -181,7 +183,7 @@ def _fill_lazy_layers(model: Any, batches: Callable[[int], Iterator[Any]], seed:
     """A lazy layer draws its weights at its first call, which must come before the optimizer and any checkpoint."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
         with unchanged(model), seeded(seed, "lazy layers"), distributed.alone(), torch.no_grad():
-            model.eval().loss(next(batches(0)))
+            on_batch(model.eval().loss, next(batches(0)))
 
 
 @torch.enable_grad()
@@ -191,7 +193,7 @@ def step_flops(model: Any, batches: Callable[[int], Iterator[Any]], keep_in_eval
         start_training(model, but=keep_in_eval)
         batch = next(batches(0))
         with distributed.alone():
-            flops = count_flops(lambda: with_total(model.loss(batch))["loss"].backward())
+            flops = count_flops(lambda: with_total(on_batch(model.loss, batch))["loss"].backward())
     model.zero_grad()
     return flops * distributed.size()
 
@@ -204,7 +206,7 @@ class _Objective(nn.Module):
         self.model = model
 
     def forward(self, batch: Any) -> Any:
-        return self.model.loss(batch)
+        return on_batch(self.model.loss, batch)
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
@@ -233,4 +235,4 @@ def _optimizer(model: Any, settings: TrainConfig) -> torch.optim.Optimizer:
 def _call_with_sample(model: nn.Module, hook: str, sample: Callable[[], Any] | None, seed: int) -> None:
     if sample is not None and hasattr(model, hook):
         with seeded(seed, hook), torch.no_grad():
-            getattr(model, hook)(sample())
+            on_batch(getattr(model, hook), sample())

@@ -88,6 +88,14 @@ class World(ABC):
         """The same episodes with whatever can't be predicted drawn afresh, if there is any such thing."""
         return None
 
+    def warnings(self) -> list[str]:
+        """What makes the figures on this world doubtful. Each entry notes them."""
+        return []
+
+    def training_episodes(self, numbers: Ints, length: int) -> Ints:
+        """Train episodes that have at least `length` frames."""
+        return self.episodes("train", numbers)
+
     def clip(self, episodes: Ints, start: int, stop: int) -> Frames:
         return self.frames(episodes, span(len(episodes), start, stop))
 

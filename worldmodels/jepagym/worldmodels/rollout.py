@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from jepagym.core.actions import with_actions
 from jepagym.core.interfaces import Tokens, WorldModel
 
 Lookup = Callable[[Tensor], Tensor]
@@ -13,14 +14,27 @@ Lookup = Callable[[Tensor], Tensor]
 MOST_REMEMBERED_BLOCKS = 2000  # bounds the memory of a rollout that never repeats
 
 
-def rollout(model: WorldModel, context: Tokens, lookup: Lookup | None) -> Iterator[Tensor]:
-    """Yield block after block, without end, in the form of `model.predicts`. `lookup` gives an index's vector."""
-    state, length = context.as_form(model.predicts), context.vectors.shape[1]
+def rollout(
+    model: WorldModel, context: Tokens, lookup: Lookup | None, actions: Tensor | None = None, block_length: int = 1
+) -> Iterator[Tensor]:
+    """Yield block after block, without end, in the form of `model.predicts`. `lookup` gives an index's vector.
+
+    `actions` run from the context's first frame on. Each call gets those up to the end of its block of
+    `block_length`, and past their end the last is repeated.
+    """
+    # A model may refill one tensor at every call, or write in its input, so it shares no tensor with us.
+    state, length, start = context.as_form(model.predicts).clone(), context.vectors.shape[1], 0
     while True:
-        block = model.predict(context)
+        block = with_actions(model.predict, context, actions=_window(actions, start, length + block_length - 1)).clone()
         yield block
-        state = torch.cat([state, block], dim=1)[:, -length:]
-        context = as_tokens(state, lookup)
+        state, start = torch.cat([state, block], dim=1)[:, -length:], start + block.shape[1]
+        context = as_tokens(state.clone(), lookup)
+
+
+def _window(actions: Tensor | None, start: int, count: int) -> Tensor | None:
+    if actions is None:
+        return None
+    return actions[:, torch.arange(start, start + count).clamp(max=actions.shape[1] - 1)]
 
 
 def as_tokens(values: Tensor, lookup: Lookup | None) -> Tokens:

@@ -1,5 +1,6 @@
 """The `jepagym` command."""
 
+import errno
 import io
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(str(error))
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return _fail(f"A write failed: {error.strerror}. Earlier results are kept. Make room, and run it again.")
         if error.filename is None:
             raise
         return _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.")

@@ -1,55 +1,24 @@
 """The command line's flags. A flag that isn't given is left out, so each default lives in its Python function."""
 
 import argparse
-import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
+from jepagym.benchmarks.cli.values import Declarations, KeyLists, KeyValues, parsed
+from jepagym.benchmarks.request import OPTIONS, flag_of
 from jepagym.core import __version__
 
-
-class KeyValues(argparse.Action):
-    """Collects `key=value` pairs in a dictionary. A value is JSON if it can be, and otherwise text."""
-
-    def __call__(
-        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, option: str | None = None
-    ) -> None:
-        collected = vars(namespace).setdefault(self.dest, {})
-        for pair in values:
-            key, equals, text = pair.partition("=")
-            if not key or not equals:
-                parser.error(f"{option} takes key=value, not {pair!r}")
-            collected[key] = self.value(text)
-
-    def value(self, text: str) -> Any:
-        try:
-            return json.loads(text)
-        except ValueError:
-            return text
-
-
-class KeyLists(KeyValues):
-    """Collects `key=a,b,c`."""
-
-    def value(self, text: str) -> list[Any]:
-        one = super().value
-        whole = one(f"[{text}]")  # first, since a value may be a list with commas of its own
-        return whole if isinstance(whole, list) else [one(part) for part in text.split(",")]
-
-
-_NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
-_PAIRS: dict[str, Any] = {"nargs": "+", "action": KeyValues, "metavar": "KEY=VALUE"}
-
-_SHARED: dict[str, dict[str, Any]] = {
-    "--track": {"required": True, "help": "a name from `jepagym list`, or your world as module:factory"},
-    "--split": {"help": "val, to tune, or test, to report (default: test; for sweep, val)"},
-    "--data": {"metavar": "DIR", "help": "recordings for the track sequences, or images (default: download CIFAR)"},
-    "--episodes": {"type": int, "metavar": "N", "help": "how many episodes (default: the official 256)"},
-    "--horizon": {"type": int, "metavar": "N", "help": "steps after the context (default: the track's)"},
-    "--lpips-weights": {"metavar": "FILE", "help": "AlexNet's weights (default: $JEPAGYM_LPIPS_WEIGHTS, or download)"},
-    "--device": {"help": "auto, cpu or cuda (default: auto)"},
-    "--set": _PAIRS | {"dest": "settings", "help": "change a setting, such as world.balls=3"},
+PAIRS: dict[str, Any] = {"nargs": "+", "action": KeyValues, "metavar": "KEY=VALUE"}
+TAKES: dict[str, dict[str, Any]] = {
+    "": {"action": "store_true"},
+    "N": {"type": int, "metavar": "N"},
+    "N...": {"type": int, "nargs": "+", "metavar": "N"},
+    "N|auto": {"type": parsed, "metavar": "N|auto"},
+    "NAME...": {"nargs": "+", "action": "extend", "metavar": "NAME"},
+    "KEY=VALUE...": PAIRS,
 }
+TRACK_HELP = "a name from `jepagym list`, or your world as module:factory"
+SCORE_OPTIONS = ("split", "data", "episodes", "horizon", "lpips_weights", "device", "settings")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -57,35 +26,38 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jepagym {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
 
-    def verb(name: str, summary: str, shared: Sequence[str] = ()) -> argparse.ArgumentParser:
+    def verb(name: str, summary: str, options: Iterable[str] = ()) -> argparse.ArgumentParser:
         command = verbs.add_parser(
             name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
-        for flag in shared:
-            command.add_argument(flag, **_SHARED[flag])
+        if options:
+            command.add_argument("--track", required=name != "run", help=TRACK_HELP)
+        for option in options:
+            about = OPTIONS[option].metadata
+            keywords = TAKES.get(about["takes"], {"metavar": about["takes"]})
+            command.add_argument(flag_of(option), dest=option, help=about["help"], **keywords)
         return command
 
-    add = _with_run_flags(verb("run", "train and score models on a track", list(_SHARED))).add_argument
-    add("--out", metavar="DIR", help="the run's folder (default: runs/TRACK/PRESET-KEY)")
+    add = verb("run", "train and score models on a track", OPTIONS).add_argument
+    add("--config", metavar="FILE.toml", help="options and settings, as a run or --dry-run writes them; flags win")
+    add("--dry-run", nargs="?", const=True, metavar="FILE.toml", help="print the settings, or write them, and stop")
 
-    add = _with_run_flags(verb("sweep", "run over a grid of settings", list(_SHARED))).add_argument
+    add = verb("sweep", "run over a grid of settings", [name for name in OPTIONS if name != "out"]).add_argument
     add("--grid", required=True, nargs="+", action=KeyLists, metavar="KEY=A,B", help="--set keys, or arg.NAME")
     add("--executor", help="local or slurm (default: local)")
     add("--jobs", type=int, metavar="N", help="how many run at once (default: 1 locally, 256 on SLURM)")
-    add("--slurm", **_PAIRS, help="submitit's SLURM parameters, such as partition=gpu gpus_per_node=1 time=120")
+    add("--slurm", **PAIRS, help="submitit's SLURM parameters, such as partition=gpu gpus_per_node=1 time=120")
     add("--out", required=True, metavar="DIR", help="the sweep's folder; its finished jobs are kept")
 
     verb("list", "list the tracks, presets and models")
 
-    add = verb(
-        "export", "write episodes as files", ["--track", "--data", "--episodes", "--horizon", "--set"]
-    ).add_argument
+    add = verb("export", "write episodes as files", ["data", "episodes", "horizon", "settings"]).add_argument
     add("--split", required=True, help="train (by default 4,096 clips of two blocks), val or test")
     add("--context-only", action="store_true", help="only the frames that a model may see, and no factors")
     add("--format", help="npz or png (default: npz)")
     add("--out", required=True, metavar="DIR", help="a new or empty folder")
 
-    add = verb("score", "score a folder of predictions", list(_SHARED)).add_argument
+    add = verb("score", "score a folder of predictions", SCORE_OPTIONS).add_argument
     add("--predictions", required=True, metavar="DIR", help="episode_00000.npz, .npy or a PNG folder, and so on")
     add("--out", required=True, metavar="DIR", help="the folder for the results")
 
@@ -97,10 +69,16 @@ def make_parser() -> argparse.ArgumentParser:
     add("runs", nargs="+", metavar="RUN", help="run folders; several count as seeds")
     add("--entry", metavar="NAME", help="which entry, where a run has several")
     add("--name", required=True, metavar="TEXT", help="the name on the leaderboard")
-    add("--declare", **_PAIRS, help="authors, url, description; an outside model's clip_length, uses_labels, ...")
+    add("--seed-arg", **TAKES["NAME..."], help="an --arg that names each seed's checkpoint, and so may differ")
+    add(
+        "--declare",
+        **PAIRS | {"action": Declarations},
+        help="authors, url, description; an outside model's clip_length, uses_labels, ...",
+    )
     add("--out", required=True, metavar="FILE.json", help="the file to write")
 
-    add = verb("verify", "recompute a submission's figures from its evidence", ["--lpips-weights"]).add_argument
+    add = verb("verify", "recompute a submission's figures from its evidence").add_argument
+    add("--lpips-weights", metavar="FILE", help=OPTIONS["lpips_weights"].metadata["help"])
     add("file", metavar="FILE.json", help="the submission")
     add("--predictions", nargs="+", metavar="DIR", help="recompute pixel metrics too, from one folder for each seed")
 
@@ -109,23 +87,3 @@ def make_parser() -> argparse.ArgumentParser:
     add("--html", metavar="DIR", help="also write a static site")
     add("--markdown", metavar="FILE", help="also write Markdown")
     return parser
-
-
-def _with_run_flags(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    add = command.add_argument
-    add("--preset", help="smoke (seconds), quick (minutes; the default), full, or paper (needs a GPU)")
-    add("--tokenizer", **_NAMES, help="built-in names, all, or module:factory")
-    add("--world-model", **_NAMES, help="built-in names, all, or module:factory")
-    add(
-        "--model",
-        **_NAMES,
-        help="models to score without training: module:factory, a run's folder, a Hub ID or timm name",
-    )
-    add("--agent", **_NAMES, help="agents to score in blind mode: module:factory")
-    add("--arg", **_PAIRS, dest="args", help="a keyword for your factories; role.key=value for one role's")
-    add("--study", help="image tracks: smoke_test, comparison, ablation or diagnostics; repair: patching")
-    add("--seeds", nargs="+", type=int, metavar="N", help="one run for each, pooled in the figures (default: 0)")
-    add("--batch-size", type=int, metavar="N", help="episodes in each call of predict (default: by the horizon)")
-    add("--reuse-plugins", action="store_true", help="trust that your factories are unchanged, and reuse their stages")
-    add("--tensorboard", action="store_true", help="also log each stage for TensorBoard, under the run's folder")
-    return command

@@ -22,6 +22,16 @@ def _show_run(run: Any) -> None:
         _show(run.tables, f"Report: {run.folder / 'report.html'}")
 
 
+def _run(**options: Any) -> None:
+    result = benchmarks.run(**{"workers": "auto"} | options)
+    if "dry_run" not in options:
+        _show_run(result)
+        return
+    print(result.text, end="")
+    if options["dry_run"] is not True:
+        print(f"\nWrote {options['dry_run']}")
+
+
 def _sweep(**options: Any) -> int:
     sweep = benchmarks.sweep(**options)
     again = f"\n{len(sweep.failed)} failed. The same command runs those again." * bool(sweep.failed)
@@ -61,7 +71,7 @@ def _leaderboard(sources: list[str], **options: Any) -> None:
 
 
 VERBS: dict[str, Callable[..., int | None]] = {
-    "run": lambda **options: _show_run(benchmarks.run(**options)),
+    "run": _run,
     "sweep": _sweep,
     "list": _list,
     "export": lambda **options: print(f"Wrote {benchmarks.export(**options)}"),

@@ -1,9 +1,10 @@
 """`jepagym list`."""
 
-from jepagym.benchmarks.tracks import SEQUENCE_TOKENIZERS, TRACKS
+from jepagym.benchmarks.contenders import SEQUENCE_TOKENIZERS
+from jepagym.benchmarks.tracks import TRACKS
 from jepagym.core import PRESETS
 from jepagym.tokenizers import TWO_VIEW
-from jepagym.worldmodels import WORLD_MODELS
+from jepagym.worldmodels import METHODS, WORLD_MODELS
 
 
 def available() -> dict[str, list[str]]:
@@ -13,4 +14,5 @@ def available() -> dict[str, list[str]]:
         "presets": list(PRESETS),
         "tokenizers": [*SEQUENCE_TOKENIZERS, *TWO_VIEW],
         "world_models": list(WORLD_MODELS),
+        "methods": list(METHODS),
     }

@@ -8,7 +8,7 @@ from typing import Any
 from jepagym.benchmarks.datasets.manifest import FORMAT_VERSION
 from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath, require_empty
-from jepagym.benchmarks.tracks.sequences.track import open_track
+from jepagym.benchmarks.tracks.launch import open_track
 from jepagym.core import files
 from jepagym.core.console import progress
 from jepagym.core.errors import require, unknown

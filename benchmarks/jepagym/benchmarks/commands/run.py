@@ -1,41 +1,98 @@
 """`jepagym run`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import inspect
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass
+from pathlib import Path
+from typing import Any, Literal, overload
 
-from jepagym.benchmarks.request import Request
+from jepagym.benchmarks import workers
+from jepagym.benchmarks.recipe_file import names_code, read_recipe, recipe_text
+from jepagym.benchmarks.request import OPTIONS, Request, flag_of
 from jepagym.benchmarks.run_folder import AnyPath, Run
-from jepagym.benchmarks.tracks.launch import carry_out
+from jepagym.benchmarks.tracks.launch import carry_out, load_track
+from jepagym.core import files
+from jepagym.core.errors import require
+from jepagym.core.recipes import Setting, listed
 
 
+@dataclass(frozen=True)
+class DryRun:
+    settings: list[Setting]
+    text: str  # as `config` reads it
+
+
+@overload
 def run(
-    track: Any,
-    *,
-    preset: str = "quick",
-    tokenizer: Any = (),
-    world_model: Any = (),
-    model: Any = (),
-    agent: Any = (),
-    args: Mapping[str, Any] | None = None,
-    study: str | None = None,
-    split: str = "test",
-    seeds: Sequence[int] = (),
-    episodes: int | None = None,
-    horizon: int | None = None,
-    batch_size: int | None = None,
-    data: AnyPath | None = None,
-    lpips_weights: AnyPath | None = None,
-    device: str = "auto",
-    settings: Mapping[str, Any] | None = None,
-    reuse_plugins: bool = False,
-    tensorboard: bool = False,
-    out: AnyPath | None = None,
-) -> Run:
+    track: Any = None, *, config: AnyPath | None = None, dry_run: Literal[False] = False, **options: Any
+) -> Run: ...
+@overload
+def run(
+    track: Any = None, *, config: AnyPath | None = None, dry_run: Literal[True] | AnyPath, **options: Any
+) -> DryRun: ...
+def run(
+    track: Any = None, *, config: AnyPath | None = None, dry_run: bool | AnyPath = False, **options: Any
+) -> Run | DryRun:
     """Train and score on a track, and write the run's folder.
 
-    The arguments are the command's flags, with `args` for `--arg` and `settings` for `--set`. `tokenizer`,
-    `world_model`, `model` and `agent` each take a name, `module:factory`, a factory, a live object, or a list of those.
-    So does `track`, for one world. `seeds` is by default 0 alone, and 0, 1 and 2 for the study `comparison`.
+    The arguments are the command's flags, with `args` for `--arg` and `settings` for `--set`. `tokenizer`, `method`
+    and the other models each take a name, `module:factory`, a factory, a live object, or a list of those. So does
+    `track`, for one world. `seeds` is by default 0 alone, and 0, 1 and 2 for the study `comparison`. With more than one
+    of `workers`, the calling script needs `if __name__ == "__main__":`.
+
+    `config` is a file of options, over which the arguments win. `dry_run` gives the settings in the place of a run, and
+    writes them to a new file if it is a path.
     """
-    options = dict(locals())
-    return carry_out(options.pop("track"), Request.of(**options))
+    if config is not None:
+        options = _over_file(Path(config), options | {"track": track})
+        track = options.pop("track", None)
+    require(track is not None, "Give --track, with a name from `jepagym list`, or a --config that has one.")
+    request = Request.of(**options)
+    if dry_run:
+        return _dry_run(track, request, None if dry_run is True else Path(dry_run))
+    workers.preload(request, "jepagym.benchmarks.contenders.choice")
+    return carry_out(track, request)
+
+
+def _dry_run(track: Any, request: Request, path: Path | None) -> DryRun:
+    require(path is None or not path.exists(), f"{path} exists already. Delete it, or name another file.")
+    chosen = load_track(track)
+    uses = chosen.uses(request)
+    result = DryRun(list(listed(uses)), recipe_text(chosen.name, request, uses))
+    if path is not None:
+        files.write(path, result.text)
+    return result
+
+
+def _over_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the file's settings, those are kept that differ from its own preset. So another --preset still has effect."""
+    flags, stored = {name: value for name, value in flags.items() if value not in (None, (), [])}, read_recipe(path)
+    for name, value in list(stored.items()):
+        if names_code(name, value):
+            named = " ".join(value) if isinstance(value, list) else value
+            require(name in flags, f"{path} names code, which is never imported unasked. Add {flag_of(name)} {named}.")
+            stored[name] = flags[name]
+    stored["args"] = stored.get("args", {}) | dict(flags.pop("args", {}))
+    settings, newer = stored.pop("settings", {}), dict(flags.pop("settings", {}))
+    if settings and (track := stored.get("track", flags.get("track"))) is not None:
+        of_world = {key: value for key, value in settings.items() if key.startswith("world.")}
+        options = {name: value for name, value in (flags | stored).items() if name != "track"}
+        for preset in listed(load_track(track).uses(Request.of(**options, settings=of_world))):
+            if preset.section_key in newer or settings.get(preset.key, MISSING) == preset.value:
+                settings.pop(preset.key, None)
+    return stored | flags | {"settings": settings | newer}
+
+
+def _signature() -> inspect.Signature:
+    """With every option by name, for `help` and for completion in a notebook."""
+    *own, _ = inspect.signature(run).parameters.values()
+    options = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None if each.default is MISSING else each.default
+        )
+        for name, each in OPTIONS.items()
+    ]
+    return inspect.Signature([*own, *options])
+
+
+vars(run)["__signature__"] = _signature()

@@ -4,16 +4,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jepagym.benchmarks.contenders.facts import Facts
+from jepagym.benchmarks.contenders.frozen import Reference
+from jepagym.benchmarks.contenders.ground import without_world
+from jepagym.benchmarks.contenders.recipe import ScoringConfig
 from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath, Run, claim
+from jepagym.benchmarks.scoring.scorer import Scorer
+from jepagym.benchmarks.tracks.launch import open_track
+from jepagym.benchmarks.tracks.sequences.examiner import Examiner, Outcome
 from jepagym.benchmarks.tracks.sequences.outputs import make_scorer, publish
 from jepagym.benchmarks.tracks.sequences.predictions import Predictions
-from jepagym.benchmarks.tracks.sequences.recipe import ScoringConfig
 from jepagym.benchmarks.tracks.sequences.rows import Row
-from jepagym.benchmarks.tracks.sequences.track import open_track, without_world
 from jepagym.core.config import changed
+from jepagym.core.contents import weights_checksum
 from jepagym.core.errors import unknown
 from jepagym.core.runtime import pick_device
+from jepagym.leaderboards.provenance import Provenance
 
 ENTRY = "predictions"
 
@@ -40,7 +47,19 @@ def score(
     exam = chosen.exam(split, episodes, horizon)
     opened = Predictions.open(Path(predictions), exam)
     scorer, unavailable = make_scorer(exam, scoring, optional_path(lpips_weights), pick_device(device))
-    configuration = chosen.conditions(exam).model_dump() | {"predictions": str(Path(predictions).resolve())}
+    conditions = chosen.conditions(exam)
+    configuration = conditions.model_dump() | {"predictions": str(Path(predictions).resolve())}
     with claim(Path(out), configuration) as folder:
-        row = Row(ENTRY, "predictions", [0], [opened.score(scorer, ENTRY)])
-        return publish(folder, chosen, scorer, [row], unavailable, preset=None)
+        examiner = Examiner(scorer, scorer)
+        rows = [Row(ENTRY, [_outcome(opened, scorer)])] + [
+            Row(name, [examiner(name, 0, Reference(name, rule).entrant(0))])
+            for name, rule in exam.world.rules().items()
+        ]
+        return publish(folder, conditions, examiner, rows, unavailable, preset=None)
+
+
+def _outcome(predictions: Predictions, scorer: Scorer) -> Outcome:
+    """Files have no weights. In their place stands a checksum of what was measured on each of their frames."""
+    scores = predictions.score(scorer, ENTRY)
+    measured = weights_checksum([scores.readouts, scores.summaries["mse"], scores.curves["mse"]])
+    return Outcome(Facts(0, "predictions", Provenance(model=ENTRY, weights=[{ENTRY: measured}])), scores)

@@ -12,7 +12,7 @@ from jepagym.benchmarks.sweeps import summary
 from jepagym.benchmarks.sweeps.executors import Executor
 from jepagym.benchmarks.sweeps.jobs import Grid, Job, make_jobs
 from jepagym.benchmarks.sweeps.summary import Point
-from jepagym.benchmarks.tracks.base import load_track
+from jepagym.benchmarks.tracks.launch import load_track
 from jepagym.core import files
 from jepagym.core.console import note
 from jepagym.core.csv_text import csv_text

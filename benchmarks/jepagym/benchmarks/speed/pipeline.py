@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from jepagym.benchmarks import load_run, run
+from jepagym.benchmarks.contenders.clips import Clips, TokenCache
+from jepagym.benchmarks.contenders.forecasters import RuleForecaster
+from jepagym.benchmarks.contenders.pipeline import Pipeline
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.speed.timing import Race, rate
 from jepagym.benchmarks.stages import Stage
-from jepagym.benchmarks.tracks.sequences.clips import Clips, TokenCache
-from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
-from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline
 from jepagym.core.layers import as_tensor
 from jepagym.core.training import endless, fit
 from jepagym.envs import BlinkingBall

@@ -1,16 +1,17 @@
 """What the commands know of a track."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from jepagym.benchmarks.contenders.ground import Ground
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks import TRACKS
-from jepagym.core.errors import require, unknown
-from jepagym.core.plugins import resolve
+from jepagym.core.errors import InputError, require, unknown
+from jepagym.core.recipes import Use
 from jepagym.leaderboards.schema import Metric
 from jepagym.leaderboards.submission import Submission
 
@@ -32,21 +33,14 @@ class Track(Protocol):
     def check(self, request: Request) -> None:
         """Refuse bad flags and settings, without building a model."""
 
+    def uses(self, request: Request) -> list[Use]:
+        """The settings that a run would use. Nothing is trained or written."""
+
     def run(self, request: Request) -> Run | None:
         """None in a process that only helps to train."""
 
     def recompute(self, submission: Submission, sources: Sequence[Path], lpips_weights: Path | None) -> Recomputed:
         """`sources` are the files, if given, from which further figures can be recomputed."""
-
-
-def load_track(given: Any) -> Track:
-    """A name, or a user's world: `module:factory`, a factory or a live object."""
-    if isinstance(given, str) and ":" not in given:
-        return builtin_track(given)
-    from jepagym.benchmarks.tracks.sequences.outside import UserWorld  # which imports this module
-
-    plugin = resolve("track", given, {}, {})
-    return UserWorld(plugin.name, plugin)
 
 
 def builtin_track(name: str) -> Track:
@@ -56,3 +50,16 @@ def builtin_track(name: str) -> Track:
         raise unknown("track", name, TRACKS)
     track: Track = pkgutil.resolve_name(TRACKS[name])
     return track
+
+
+def trained_ground(config: Mapping[str, Any], target: Ground | None) -> Ground:
+    """What a stored run was trained on. A user's world or recordings must be named again, as the `target`."""
+    name = config["track"]
+    if name in TRACKS and hasattr(track := builtin_track(name), "ground"):
+        return track.ground(config["changes"])
+    if target is None or target.name != name:
+        raise InputError(
+            f"That run was trained on {name}, which is never opened unasked. "
+            "Name it again: with --track (and --data), or track= (and data=) in Python."
+        )
+    return target

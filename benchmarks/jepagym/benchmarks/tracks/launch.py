@@ -1,12 +1,35 @@
-"""From what `--track` names to a finished run."""
+"""From what `--track` names to a track, and to a finished run."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from jepagym.benchmarks.contenders.ground import without_world
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run, open_run
-from jepagym.benchmarks.tracks.base import load_track
-from jepagym.core.plugins import is_live
+from jepagym.benchmarks.tracks.base import Track, builtin_track
+from jepagym.benchmarks.tracks.sequences.sources import TrackSource, UserWorld
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.core.errors import InputError
+from jepagym.core.plugins import is_live, resolve
+from jepagym.core.presets import Settings
+
+
+def load_track(given: Any) -> Track:
+    """A name, or a user's world: `module:factory`, a factory or a live object."""
+    if isinstance(given, str) and ":" not in given:
+        return builtin_track(given)
+    return UserWorld(resolve("track", given, {}, {}))
+
+
+def open_track(given: Any, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
+    """For a command that takes no settings but the world's."""
+    source = load_track(given)
+    if not isinstance(source, TrackSource):
+        raise InputError(f"{given} is not a sequence track, and has no episodes. See `jepagym list`.")
+    for key in without_world(settings):
+        raise InputError(f"--set {key} doesn't apply here, where only world.* settings do. Leave it out.")
+    return source.open(settings, data, split)
 
 
 def carry_out(track: Any, request: Request) -> Run:

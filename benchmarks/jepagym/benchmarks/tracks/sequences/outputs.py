@@ -6,21 +6,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from jepagym.benchmarks.contenders.recipe import ScoringConfig
 from jepagym.benchmarks.readouts import ItemValues, Readouts, write_readouts
 from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable, check_size
 from jepagym.benchmarks.scoring.scorer import Scorer
-from jepagym.benchmarks.stages import world_size
 from jepagym.benchmarks.tracks.sequences import report, tables
-from jepagym.benchmarks.tracks.sequences.forecasters import RuleForecaster
-from jepagym.benchmarks.tracks.sequences.recipe import ScoringConfig
-from jepagym.benchmarks.tracks.sequences.rows import PipelineRow, Row
-from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.benchmarks.tracks.sequences.examiner import Examiner
+from jepagym.benchmarks.tracks.sequences.rows import Row
 from jepagym.core import files
 from jepagym.core.console import note
 from jepagym.core.csv_text import csv_text
-from jepagym.leaderboards.schema import Results
+from jepagym.leaderboards.schema import Conditions, Results
 
 
 def make_scorer(
@@ -39,19 +37,17 @@ def make_scorer(
 
 
 def publish(
-    folder: Path, track: SequenceTrack, scorer: Scorer, rows: list[Row], unavailable: dict[str, str], preset: str | None
+    folder: Path,
+    conditions: Conditions,
+    examiner: Examiner,
+    rows: list[Row],
+    unavailable: dict[str, str],
+    preset: str | None,
 ) -> Run:
-    """Add the reference rows, and write everything."""
-    exam = scorer.exam
-    rows = rows + [
-        Row(name, "reference", [0], [scorer.score(RuleForecaster(rule), name)])
-        for name, rule in exam.world.rules().items()
-    ]
-    entries = [row.entry(exam, unavailable) for row in rows]
-    processes = world_size(
-        stage for row in rows if isinstance(row, PipelineRow) for seed in row.stages for stage in seed
-    )
-    results = Results(**dict(track.conditions(exam)), preset=preset, world_size=processes, entries=entries)
+    exam = examiner.scorer.exam
+    entries = [row.entry(exam, examiner.ceiling_scorer.exam, unavailable) for row in rows]
+    processes = max(outcome.facts.world_size for row in rows for outcome in row.outcomes)
+    results = Results(**dict(conditions), preset=preset, world_size=processes, entries=entries)
     with publishing(folder, results):
         write_readouts(folder, Readouts(exam.clusters, exam.steps, {row.name: _item_values(row) for row in rows}))
         files.write(folder / CURVES, csv_text(_curve_rows(rows)))

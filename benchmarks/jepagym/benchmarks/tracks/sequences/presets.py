@@ -1,4 +1,4 @@
-"""The recipes of the sequence tracks. docs/models.md gives the reason for each departure from the papers."""
+"""The recipes that sequence tracks share. docs/models.md gives the reason for each departure from the papers."""
 
 import math
 
@@ -7,7 +7,7 @@ from jepagym.core.presets import Settings, section
 _LIFS_LOSS = section("lifs_jepa.weights", prediction=25, variance=25, covariance=1) | {"lifs_jepa.projector": 128}
 
 # Models this small spend their time in dispatch, where bfloat16 can only add to it.
-_SMALL = (
+SMALL = (
     section("tokenizer.encoder", patch=16, width=64, depth=2, heads=4)
     | section("tokenizer.predictor", width=32, depth=1, heads=4)
     | section("tokenizer.semantic", batch_norm=True)
@@ -22,8 +22,8 @@ _SMALL = (
     | section("probe.train", steps=4000, batch_size=256, lr=0.1, weight_decay=0, precision="float32")
 )
 
-_BALLS_QUICK = (
-    _SMALL
+BALLS_QUICK = (
+    SMALL
     | section("tokenizer", centre_targets="position_and_image", target_ema=(0.999, 0.999))
     | section("tokenizer.semantic", slots=8, dim=16)
     | section("tokenizer.quantizer", codes=256)
@@ -34,7 +34,7 @@ _BALLS_QUICK = (
     | section("decoder.train", steps=1000, lr=1e-2)
 )
 
-_ANCHORED_TOKENIZER = (
+ANCHORED_TOKENIZER = (
     section("tokenizer", centre_targets="position", target_ema=(0.9995, 0.9995))
     | section("tokenizer.encoder", positions="learned")
     | section("tokenizer.predictor", attention="cross")
@@ -43,30 +43,9 @@ _ANCHORED_TOKENIZER = (
     | {"discrete_jepa.masks.hidden": (0.0, 0.15)}
 )
 
-_SPRITES_R2R = {
-    "components": 32,
-    "input_noise": 0.4,
-    "blend": 0.2,
-    "replace": 0,
-    "train.lr": 5e-3,
-    "train.weight_decay": 0.05,
-}
-_SPRITES_QUICK = (
-    _SMALL
-    | _ANCHORED_TOKENIZER
-    | section("data", statistics_sample=2048)  # so that it holds each of the 112 frames
-    | section("tokenizer.masks", hidden=(0.4, 0.6))
-    | section("tokenizer.quantizer", codes=192)
-    | section("tokenizer.train", steps=1000)
-    | section("world_model", width=64, replace=0.1)
-    | section("world_model.train", steps=4000, lr=7e-3, betas=(0.9, 0.98), weight_decay=0.5)
-    | {f"{name}.encoder.whiten": True for name in ("discrete_jepa", "vqvae", "random")}
-    | {f"{name}.{key}": value for name in ("r2r_concat", "r2r_avgpool") for key, value in _SPRITES_R2R.items()}
-)
-
 # One layer keeps each token to its own patch, so its code follows that patch alone.
-_LOCAL_TOKENIZER = (
-    _ANCHORED_TOKENIZER
+LOCAL_TOKENIZER = (
+    ANCHORED_TOKENIZER
     | section("data", episodes=4000, statistics_sample=2048)
     | section("tokenizer.encoder", depth=1, locality=8.0, position_std=0.3, whiten=True)
     | section("tokenizer.semantic", dim=16)
@@ -74,56 +53,11 @@ _LOCAL_TOKENIZER = (
     | section("tokenizer.train", steps=600)
 )
 
-_HARD_QUICK = (
-    _SMALL
-    | _LOCAL_TOKENIZER
-    | section("data", episodes=8000)
-    | section("world_model", layout="two_path", width=64, depth=3, loss_slots=5, steady_weight=0.13)
-    | section("world_model", vary_corruption=True, requantize=0.28, swap=0.02, replace=0.01, input_noise=0.3)
-    | section("world_model.train", steps=3000, batch_size=32, betas=(0.9, 0.98), weight_decay=0.05)
-    | section("decoder", patch=8, width=64, depth=2, heads=4, embed_indices=False, locality=4.0, skip=True)
-    | section("decoder", input_noise=0.2, neighbours=True)
-    | section("decoder.train", steps=1000, lr=5e-3)
-)
-
-_HARD_FULL = (
-    _HARD_QUICK
-    | section("data", episodes=16_000, statistics_sample=4096)
-    | section("tokenizer.train", steps=1500, lr=5e-3)
-    | section("world_model.train", steps=9000)
-    | section("decoder.train", steps=2500)
-)
-
-_CLUTTER_QUICK = (
-    _BALLS_QUICK
-    | section("data", episodes=4000, statistics_sample=2048)
-    | section("tokenizer.quantizer", codes=64, refit_rounds=20)
-    | section("tokenizer.train", steps=3000)  # with half as many, some seeds' tokens still follow the clutter
-    | section("world_model", replace=0.05)
-    | section("decoder", embed_indices=False, components=None)
-    | {"scoring.ceiling_steps": 100}
-)
-
-# Under bright clutter the leading principal components are clutter, and the balls' colours come far later.
-_CLUTTER_HARD_QUICK = (
-    _CLUTTER_QUICK
-    | section("r2r_concat", components=200, input_noise=0.1, blend=0.1)
-    | section("r2r_concat.train", lr=1.5e-2, weight_decay=0.3)
-    | section("decoder", components=160)
-)
-
-_PERIODS_QUICK = (
-    _BALLS_QUICK
-    | section("data", episodes=8000)
-    | section("world_model", replace=0.05)
-    | section("world_model.train", batch_size=32, weight_decay=0.3)
-)
-
-_SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
-    f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe")
+SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
+    f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe", "method")
 }
 
-_BALLS_PAPER = (
+BALLS_PAPER = (
     section("tokenizer.quantizer", kind="soft", lr=1e-5)
     | section("tokenizer.train", steps=300_000, batch_size=128, lr=1e-5)
     | {"ijepa.train.lr": 1e-3, "lifs_jepa.train.lr": 1e-3}
@@ -132,25 +66,14 @@ _BALLS_PAPER = (
     | section("world_model.train", steps=15_000)
     | section("decoder.train", steps=50_000)
 )
+VARIED_PAPER = BALLS_PAPER | {"data.episodes": 4000}  # where few frames recur, and each must be encoded
 
-_SPRITES_PAPER = (
-    _BALLS_PAPER
-    | {"ijepa.train.lr": 1e-5, "lifs_jepa.train.lr": 1e-5, "i2i.width": 96, "r2i.width": 96}
-    | {"tokenizer.masks.hidden": (0.4, 0.6), "tokenizer.semantic.slots": 8}
-    | section("probe.train", steps=20_000, batch_size=128, optimizer="lars", lr=0.1, weight_decay=0)
-)
+_NO_REMEDIES = section("r2r_plain", components=None, input_noise=0, blend=0, replace=0, swap=0, requantize=0)
 
-BALLS = {"smoke": _BALLS_QUICK | _SMOKE, "quick": _BALLS_QUICK, "paper": _BALLS_PAPER}
-SPRITES = {"smoke": _SPRITES_QUICK | _SMOKE, "quick": _SPRITES_QUICK, "paper": _SPRITES_PAPER}
-HARD = {
-    "smoke": _HARD_QUICK | _SMOKE,
-    "quick": _HARD_QUICK,
-    "full": _HARD_FULL,
-    "paper": _BALLS_PAPER | {"data.episodes": 4000},
-}
-CLUTTER = {"smoke": _CLUTTER_QUICK | _SMOKE, "quick": _CLUTTER_QUICK, "paper": HARD["paper"]}
-CLUTTER_HARD = {"smoke": _CLUTTER_HARD_QUICK | _SMOKE, "quick": _CLUTTER_HARD_QUICK, "paper": HARD["paper"]}
-PERIODS = {"smoke": _PERIODS_QUICK | _SMOKE, "quick": _PERIODS_QUICK, "paper": _BALLS_PAPER}
+
+def presets(quick: Settings, paper: Settings, **others: Settings) -> dict[str, Settings]:
+    recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, **others, "paper": paper}
+    return {name: {**recipe, **_NO_REMEDIES} for name, recipe in recipes.items()}
 
 
 def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
@@ -159,8 +82,8 @@ def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
     patch, fine = math.ceil(max(height, width) / 4), math.ceil(max(height, width) / 8)
     rows, columns = math.ceil(height / patch), math.ceil(width / patch)
     quick = (
-        _SMALL
-        | _LOCAL_TOKENIZER
+        SMALL
+        | LOCAL_TOKENIZER
         | section("data", statistics_sample=min(2048, max(32, 2**24 // (height * width))))
         | section("tokenizer.encoder", patch=patch, pad=True)
         | section("tokenizer.semantic", slots=rows * columns)
@@ -172,5 +95,5 @@ def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
         | section("decoder.train", steps=1500, lr=5e-3)
         | {"scoring.ceiling_steps": 100}
     )
-    paper = HARD["paper"] | section("tokenizer.encoder", patch=fine, pad=True) | {"decoder.patch": fine}
-    return {"smoke": quick | _SMOKE, "quick": quick, "paper": paper}
+    paper = VARIED_PAPER | section("tokenizer.encoder", patch=fine, pad=True) | {"decoder.patch": fine}
+    return presets(quick, paper)

@@ -32,7 +32,7 @@ def render(results: Results, exam: Exam, rows: list[Row], folder: Path) -> str:
         results,
         tables.summary(results),
         tables.details(results),
-        {"By horizon": _curves(exam, rows)},
+        {"By horizon": _curves(exam, rows), **_training(rows)},
         "sequences.html",
         strengths=strengths(by_track),
         others=others,
@@ -65,6 +65,26 @@ def _curves(exam: Exam, rows: list[Row]) -> bytes:
             Line(row.name, *_windowed(exam, row, name), dashed=row.kind == "reference") for row in rows
         ]
     return line_panels(panels, "step (curves that coincide hide each other)")
+
+
+def _training(rows: list[Row]) -> dict[str, bytes]:
+    """The val rollouts of the stage that completes each model: the mean over seeds, in a band that holds them all."""
+    panels: dict[str, list[Line]] = {}
+    for row in rows:
+        watched = [
+            [logged for log in outcome.facts.logs.values() for logged in log if "val_mse" in logged]
+            for outcome in row.outcomes
+        ]
+        if not watched[0] or len(set(map(len, watched))) > 1:
+            continue
+        for name in (name for name in watched[0][0] if name.startswith("val_")):
+            values, steps = (
+                np.array([[each[name] for each in seed] for seed in watched]),
+                [each["step"] for each in watched[0]],
+            )
+            line = Line(row.name, steps, values.mean(axis=0), (values.min(axis=0), values.max(axis=0)))
+            panels.setdefault(f"{label(name.removeprefix('val_'))} of a short val rollout", []).append(line)
+    return {"During training": line_panels(panels, "training step")} if panels else {}
 
 
 def _windowed(exam: Exam, row: Row, name: str) -> tuple[list[int], list[float]]:

@@ -1,102 +1,80 @@
-"""A row of the table: one model's scores for each seed, and the entry that they make."""
+"""A row of the table: one model's outcome for each seed, and the entry that they make."""
 
-import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from jepagym.benchmarks.contenders.facts import entry_fields
+from jepagym.benchmarks.readouts import have_same_values
 from jepagym.benchmarks.scoring.bootstrap import Floats, figures
 from jepagym.benchmarks.scoring.exam import Exam, Scores
-from jepagym.benchmarks.scoring.scorer import Scorer
-from jepagym.benchmarks.stages import Stage, budget
-from jepagym.benchmarks.tracks.sequences import diagnostics
-from jepagym.benchmarks.tracks.sequences.diagnostics import Ceilings
-from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline, Streaming
-from jepagym.core.runtime import seeded, versions
+from jepagym.benchmarks.tracks.sequences.examiner import Outcome
+from jepagym.leaderboards.provenance import repeat_note, repeats
 from jepagym.leaderboards.schema import Entry, Kind, Metric
 
 
-@dataclass
+@dataclass(frozen=True)
 class Row:
     name: str
-    kind: Kind
-    seeds: list[int] = field(default_factory=list)
-    scores: list[Scores] = field(default_factory=list)
+    outcomes: Sequence[Outcome]
+    notes: Sequence[str] = ()
 
-    def add(self, seed: int, scores: Scores) -> None:
-        self.seeds.append(seed)
-        self.scores.append(scores)
+    @classmethod
+    def of(cls, name: str, outcomes: Sequence[Outcome]) -> "Row":
+        """Identical seeds count once."""
+        facts, values = [each.facts for each in outcomes], [each.scores.summaries for each in outcomes]
+        weights = [each.provenance and each.provenance.weights for each in facts]
+        again = repeats(weights, lambda one, other: have_same_values(values[one], values[other]))
+        notes = [repeat_note(facts[later].seed, facts[earlier].seed) for later, earlier in again.items()]
+        return cls(name, [each for place, each in enumerate(outcomes) if place not in again], notes)
+
+    @property
+    def kind(self) -> Kind:
+        return self.outcomes[0].facts.kind
+
+    @property
+    def scores(self) -> list[Scores]:
+        return [outcome.scores for outcome in self.outcomes]
 
     def curve(self, metric: str) -> Floats:
         return np.asarray(np.mean([scores.curves[metric] for scores in self.scores], axis=0))
 
-    def entry(self, exam: Exam, unavailable: dict[str, str]) -> Entry:
+    def entry(self, exam: Exam, ceiling_exam: Exam, unavailable: dict[str, str]) -> Entry:
+        fields = entry_fields(self.name, [outcome.facts for outcome in self.outcomes])
+        fields["notes"] += [*self.notes, *self._faults()]
+        if self.kind != "reference":
+            fields["notes"] += exam.world.warnings()
         metrics: dict[str, Metric | None] = {**exam.metrics(self.scores), **dict.fromkeys(unavailable)}
-        details = self.details(exam)
+        diagnostics = dict(self._diagnostics(exam, ceiling_exam))
+        return Entry(**fields, metrics=metrics, unavailable=unavailable, diagnostics=diagnostics)
+
+    def _diagnostics(self, exam: Exam, ceiling_exam: Exam) -> Iterator[tuple[str, Any]]:
+        outcomes, logs = self.outcomes, self.outcomes[0].facts.logs
+        if ceilings := [each.ceiling for each in outcomes if each.ceiling]:
+            yield "ceiling", _dumped(ceiling_exam.metrics(ceilings))
+        if health := [each.token_health for each in outcomes if each.token_health]:
+            yield "token_health", health
+        for kind in outcomes[0].variants:
+            yield kind, _dumped(exam.metrics([each.variants[kind] for each in outcomes]))
+        if limits := [each.limits for each in outcomes if each.limits is not None]:
+            shares = figures(np.stack(limits), exam.clusters)
+            yield "limit", _dumped(dict(zip(("right_for_ever", "undecided"), shares, strict=True)))
+        if "gate_entropy" in (last := (logs.get("tokenizer") or [{}])[-1]):
+            yield "operator", last
         if patterns := by_pattern(exam, self.scores):
-            details["diagnostics"] = details.get("diagnostics", {}) | {"by_pattern": patterns}
-        common: dict[str, Any] = {"name": self.name, "kind": self.kind, "seeds": self.seeds, "versions": versions()}
-        return Entry(**common, metrics=metrics, unavailable=unavailable, **details)
+            yield "by_pattern", patterns
 
-    def details(self, exam: Exam) -> dict[str, Any]:
-        learns_nothing = {"parameters": 0, "training_steps": 0, "seconds": 0.0, "uses_labels": False}
-        return learns_nothing if self.kind == "reference" else {}
-
-
-@dataclass
-class PipelineRow(Row):
-    kind: Kind = "pipeline"
-    stages: list[list[Stage]] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    ceilings: list[Scores] = field(default_factory=list)
-    ceiling_exam: Exam | None = None
-    pooled: list[Scores] = field(default_factory=list)
-    limits: list[Floats] = field(default_factory=list)
-    health: list[dict[str, Any]] = field(default_factory=list)
-
-    def score(self, pipeline: Pipeline, scorer: Scorer, ceilings: Ceilings) -> None:
-        spec, label = pipeline.spec, f"{self.name}, seed {pipeline.spec.seed}"
-        with seeded(spec.seed, "scoring"):
-            self.add(spec.seed, scorer.score(Streaming(pipeline), label))
-            self.ceilings.append(ceilings.of(pipeline, label))
-            if pipeline.pooled is not None:
-                pooled = Streaming(replace(pipeline, decoding=pipeline.pooled))
-                self.pooled.append(Scorer(scorer.exam).score(pooled, f"{label}, pool probe"))
-            if pipeline.can_loop and (limits := diagnostics.limits(pipeline, scorer, self.scores[-1])) is not None:
-                self.limits.append(limits)
-            self.health.append(diagnostics.health(pipeline, scorer.exam.world))
-        self.stages.append(pipeline.stages)
-        self.ceiling_exam = ceilings.scorer.exam
-        discrete = spec.vocabulary and pipeline.world_model.model.predicts == "indices"
-        slots = 1 if pipeline.world_model.model.predicts == "mean" else spec.slots
-        labels = pipeline.decoding.uses_labels or getattr(pipeline.tokenizer.model, "uses_labels", False)
-        self.facts = {
-            "clip_length": spec.context + spec.block,
-            "uses_labels": bool(labels),
-            "bits_per_frame": slots * (math.log2(spec.vocabulary or 1) if discrete else 32.0 * spec.dim),
-        }
-
-    def details(self, exam: Exam) -> dict[str, Any]:
-        ceiling = (self.ceiling_exam or exam).metrics(self.ceilings)
-        found: dict[str, Any] = {"ceiling": _dumped(ceiling), "token_health": self.health}
-        if self.pooled:
-            found["pool"] = _dumped(exam.metrics(self.pooled))
-        if self.limits:
-            shares = figures(np.stack(self.limits), exam.clusters)
-            found["limit"] = _dumped(dict(zip(("right_for_ever", "undecided"), shares, strict=True)))
-        if "gate_entropy" in (last := (self.stages[0][0].record["log"] or [{}])[-1]):
-            found["operator"] = last
-        notes = list(self.notes)
-        for seed, scores, health in zip(self.seeds, self.scores, self.health, strict=True):
-            if health["collapsed"]:
+    def _faults(self) -> Iterator[str]:
+        for outcome in self.outcomes:
+            seed, health, diverged = outcome.facts.seed, outcome.token_health, outcome.scores.diverged
+            if health and health["collapsed"]:
                 told = f"{health['frames_told_apart']} of {health['frames']} frames told apart"
-                notes.append(f"Seed {seed}: the tokenizer has collapsed ({told}, variance {health['variance']:.2g}).")
-            if scores.diverged:
-                count, first = len(scores.diverged), min(scores.diverged.values())
-                notes.append(f"Seed {seed}: {count} rollouts diverged, the first at step {first}, and count as wrong.")
-        return budget(self.stages) | self.facts | {"diagnostics": found, "notes": notes}
+                yield f"Seed {seed}: the tokenizer has collapsed ({told}, variance {health['variance']:.2g})."
+            if diverged:
+                first = min(diverged.values())
+                yield f"Seed {seed}: {len(diverged)} rollouts diverged, the first at step {first}, and count as wrong."
 
 
 def by_pattern(exam: Exam, seeds: list[Scores]) -> dict[str, Any]:

@@ -1,124 +1,99 @@
-"""`jepagym run` on a sequence track: check everything, then for each seed train and score."""
+"""`jepagym run` on a sequence track: check everything, then train and score each contender for each seed."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from jepagym.benchmarks.contenders.arena import Arena
+from jepagym.benchmarks.contenders.base import Contender
+from jepagym.benchmarks.contenders.choice import Choice, choose
+from jepagym.benchmarks.contenders.contest import Contest
+from jepagym.benchmarks.contenders.frozen import Reference
+from jepagym.benchmarks.contenders.ground import without_world
+from jepagym.benchmarks.contenders.manifest import write_manifest
+from jepagym.benchmarks.recipe_file import leave_recipe
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
-from jepagym.benchmarks.scoring.scorer import Scorer
-from jepagym.benchmarks.stages import open_stages
-from jepagym.benchmarks.tracks.sequences import saved
-from jepagym.benchmarks.tracks.sequences.assembly import Assembly, assemble
-from jepagym.benchmarks.tracks.sequences.clips import Clips
-from jepagym.benchmarks.tracks.sequences.diagnostics import Ceilings
-from jepagym.benchmarks.tracks.sequences.forecasters import AgentForecaster
+from jepagym.benchmarks.scoring.exam import Exam
+from jepagym.benchmarks.stages import Stages, open_stages
+from jepagym.benchmarks.tracks.base import trained_ground
+from jepagym.benchmarks.tracks.sequences.examiner import Examiner, Outcome, val_rollout
 from jepagym.benchmarks.tracks.sequences.outputs import make_scorer, publish
-from jepagym.benchmarks.tracks.sequences.pipeline import Pipeline, Streaming
-from jepagym.benchmarks.tracks.sequences.plan import Plan, make_plan
-from jepagym.benchmarks.tracks.sequences.rows import PipelineRow, Row
-from jepagym.benchmarks.tracks.sequences.track import TrackSource
-from jepagym.benchmarks.tracks.sequences.training import train
-from jepagym.core.config import as_dict
-from jepagym.core.console import note
+from jepagym.benchmarks.tracks.sequences.rows import Row
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.benchmarks.workers import worker_count
 from jepagym.core.distributed import is_writer
-from jepagym.core.errors import require
-from jepagym.core.interfaces import Forecaster, Spec
-from jepagym.core.runtime import pick_device, seeded
-from jepagym.envs import PROTOCOL
+from jepagym.core.presets import Settings
+from jepagym.core.recipes import Use
+from jepagym.core.runtime import pick_device
+
+Opener = Callable[[Settings, Path | None, str], SequenceTrack]
 
 
 @dataclass(frozen=True)
-class Contenders:
-    """All that is built for one seed."""
+class Plan:
+    track: SequenceTrack
+    exam: Exam
+    choice: Choice
+    arena: Arena
 
-    forecasters: dict[str, Forecaster]
-    assemblies: list[Assembly]
+    def contenders(self) -> list[Contender]:
+        """Ready models come first, so that a faulty one wastes no training."""
+        own = [*self.choice.outside(self.arena), *self.choice.to_train(self.arena)]
+        own += self.choice.loaded(self.arena, trained_ground, taken=[contender.name for contender in own])
+        return [*own, *(Reference(name, rule) for name, rule in self.track.world.rules().items())]
+
+    def uses(self, contenders: list[Contender]) -> list[Use]:
+        return [*(use for each in contenders for use in each.uses()), Use("scoring", self.choice.recipe.scoring)]
+
+    def examiner(self) -> tuple[Examiner, dict[str, str]]:
+        """With the reason for each metric that it can't give."""
+        request, settings = self.choice.request, self.choice.recipe.scoring
+        scorer, unavailable = make_scorer(
+            self.exam, settings, request.lpips_weights, self.arena.device, request.batch_size
+        )
+        return Examiner(scorer, scorer.up_to(settings.ceiling_steps)), unavailable
+
+    def contest(self, contenders: list[Contender], stages: Stages, examiner: Examiner) -> Contest[Outcome]:
+        watch = partial(val_rollout, self.track.world) if self.choice.recipe.scoring.watch else None
+        return Contest(contenders, stages, examiner, watch)
 
 
-def run(source: TrackSource, request: Request) -> Run | None:
-    plan, device = make_plan(source, request), pick_device(request.device)
-    track, world = plan.track, plan.track.world
-    spec = Spec(track.name, world.frame_shape, world.context, world.block, str(device), request.seeds_or()[0])
-    contenders = _build(plan, spec)
-    _report_skipped(contenders.assemblies)
-    loaded = [(earlier, earlier.pipelines(device, track)) for earlier in plan.saved_runs]
-    scorer, unavailable = make_scorer(plan.exam, plan.recipe.scoring, request.lpips_weights, device, request.batch_size)
-    clips = Clips(world, "train", plan.recipe.data.episodes if plan.tokenizers else 2)
-    data = {
-        "protocol": PROTOCOL,
-        "world": [track.name, track.changes],
-        "fingerprint": world.fingerprint(clips.episodes[:256]),
-        **as_dict(plan.recipe.data),
-    }
+def make_plan(open_track: Opener, request: Request) -> Plan:
+    track = open_track(request.settings, request.data, request.split)
+    request.refuse(track.name, "study", "planner")
+    exam = track.exam(request.split, request.episodes, request.horizon, smoke=request.preset == "smoke")
+    choice = choose(track, request, without_world(request.settings), list(track.world.rules()))
+    return Plan(track, exam, choice, Arena(track, choice.recipe.data, pick_device(request.device)))
 
-    with open_stages(request, plan.configuration(), data, device, track.is_plugin) as stages:
-        sheet, writer, manifest = ScoreSheet(scorer, plan.recipe.scoring.ceiling_steps), is_writer(), []
-        for seed in request.seeds_or():
-            contenders = contenders if seed == spec.seed else _build(plan, replace(spec, seed=seed))
-            if writer:  # first, so that a faulty forecaster wastes no training
-                sheet.add_forecasters(contenders.forecasters, seed)
-            for assembly in contenders.assemblies:
-                train(assembly, clips, stages, plan.recipe.data.statistics_sample)
-                manifest += [saved.describe(pipeline) for pipeline in assembly.pipelines]
-                if writer:
-                    sheet.add_pipelines(assembly.pipelines)
-        if not writer:
+
+def uses(open_track: Opener, request: Request) -> list[Use]:
+    plan = make_plan(open_track, request)
+    return plan.uses(plan.choice.to_train(plan.arena))
+
+
+def run(open_track: Opener, request: Request) -> Run | None:
+    plan = make_plan(open_track, request)
+    track, arena, contenders = plan.track, plan.arena, plan.contenders()
+    for contender in contenders:
+        contender.check()
+    examiner, unavailable = plan.examiner()
+    conditions = track.conditions(plan.exam)
+    configuration = conditions.model_dump() | plan.choice.configuration()
+
+    with open_stages(request, configuration, arena.identity(), arena.device, track.is_plugin) as stages:
+        leave_recipe(stages.folder, track.name, request, plan.uses(contenders))
+        contest, workers = plan.contest(contenders, stages, examiner), worker_count(request, arena.device)
+        outcomes = contest.play(workers, reopen=partial(_reopened, open_track, stages))
+        if not is_writer():
             return None
-        if manifest:
-            saved.write_manifest(stages.folder, manifest)
-        for earlier, pipelines in loaded:
-            sheet.add_pipelines(pipelines, earlier.folder, list(earlier.notes(track)))
-        return publish(stages.folder, track, scorer, list(sheet.rows.values()), unavailable, plan.preset)
+        if saved := [each.facts.saved for own in outcomes.values() for each in own if each.facts.saved]:
+            write_manifest(stages.folder, saved)
+        rows = [Row.of(name, own) for name, own in outcomes.items()]
+        return publish(stages.folder, conditions, examiner, rows, unavailable, plan.choice.preset)
 
 
-def _build(plan: Plan, spec: Spec) -> Contenders:
-    world = plan.track.world
-    assemblies = [
-        assemble(world, spec, tokenizer, plan.world_models, plan.recipes, first_only=plan.best_suited)
-        for tokenizer in plan.tokenizers
-    ]
-    return Contenders(dict(_forecasters(plan, spec)), assemblies)
-
-
-def _forecasters(plan: Plan, spec: Spec) -> Iterator[tuple[str, Forecaster]]:
-    for plugin in plan.models:
-        with seeded(spec.seed, "model"):
-            model = plugin.build(spec, needs=["predict"])
-        yield plugin.name, Streaming(model) if isinstance(model, Pipeline) else model
-    for plugin in plan.agents:
-        with seeded(spec.seed, "agent"):
-            agent = plugin.build(spec, needs=["reset", "act"])
-        yield plugin.name, AgentForecaster(agent, plan.track.world, plugin.name)
-
-
-def _report_skipped(assemblies: list[Assembly]) -> None:
-    skipped = [pair for assembly in assemblies for pair in assembly.skipped]
-    require(
-        not assemblies or any(assembly.pipelines for assembly in assemblies),
-        f"No pair applies. {'. '.join(skipped)}. Use a discrete tokenizer, or --world-model r2r_concat.",
-    )
-    for pair in skipped:
-        note(f"Skipping {pair}.")
-
-
-@dataclass(frozen=True)
-class ScoreSheet:
-    scorer: Scorer
-    ceiling_steps: int | None
-    rows: dict[str, Row] = field(default_factory=dict)
-
-    def add_forecasters(self, forecasters: dict[str, Forecaster], seed: int) -> None:
-        for name, forecaster in forecasters.items():
-            row = self.rows.setdefault(name, Row(name, "agent" if isinstance(forecaster, AgentForecaster) else "model"))
-            with seeded(seed, "scoring"):
-                row.add(seed, self.scorer.score(forecaster, name))
-
-    def add_pipelines(self, pipelines: list[Pipeline], origin: Path | None = None, notes: Sequence[str] = ()) -> None:
-        """`origin` is the folder of an earlier run. It joins the name where another row has that name already."""
-        ceilings, taken = Ceilings(self.scorer.up_to(self.ceiling_steps)), set(self.rows) if origin else set()
-        for pipeline in pipelines:
-            name = f"{pipeline.name} ({origin})" if pipeline.name in taken else pipeline.name
-            row = self.rows.setdefault(name, PipelineRow(name, notes=list(notes)))
-            assert isinstance(row, PipelineRow)
-            row.score(pipeline, self.scorer, ceilings)
+def _reopened(open_track: Opener, stages: Stages) -> Contest[Outcome]:
+    plan = make_plan(open_track, stages.request)
+    return plan.contest(plan.contenders(), stages, plan.examiner()[0])

@@ -56,8 +56,8 @@ def _diagnostic(entry: Entry, metrics: Any) -> Entry:
 def _budgets(results: Results) -> Table:
     ranked, rows = headline_columns(results.entries, results.horizon)[0].metric, []
     has_twins = any(_agreement(entry) for entry in results.entries)
-    for entry in (entry for entry in results.entries if entry.kind == "pipeline"):
-        ceiling = Column(ranked).cell(_diagnostic(entry, entry.diagnostics["ceiling"]))
+    for entry in (entry for entry in results.entries if entry.kind in ("pipeline", "method")):
+        ceiling = Column(ranked).cell(_diagnostic(entry, entry.diagnostics.get("ceiling", {})))
         limit: Any = entry.diagnostics.get("limit", {})
         limits = [figure_cell(Figure(**limit.get(name, {}))) for name in ("right_for_ever", "undecided")]
         counts = [count_cell(len(entry.seeds)), *budget_cells(entry), count_cell(len(entry.departures))]

@@ -1,78 +1,31 @@
-"""A sequence track is a world and its presets."""
+"""A sequence track: a world, its presets, and the exam that is set on it."""
 
 import dataclasses
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import Run
+import xxhash
+
+from jepagym.benchmarks.contenders.ground import Ground, world_keywords
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam
-from jepagym.benchmarks.tracks.base import Recomputed, load_track
-from jepagym.core.errors import InputError, require, unknown
+from jepagym.core.errors import require
 from jepagym.core.presets import Settings
-from jepagym.envs import PROTOCOL
 from jepagym.envs.splits import check_split
-from jepagym.envs.world import World
+from jepagym.envs.world import FactorWorld, span
 from jepagym.leaderboards.schema import Conditions
-from jepagym.leaderboards.submission import Submission
 
 SMOKE_EPISODES, SMOKE_HORIZON = 16, 50
 
 
-class TrackSource(ABC):
-    """What `--track` names. It makes a `SequenceTrack` once the world's settings, and any data, are known."""
-
-    name: str
-
-    @abstractmethod
-    def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> "SequenceTrack":
-        """Only the `world.*` settings are read."""
-
-    def adapted(self, request: Request) -> Request:
-        return request
-
-    def check(self, request: Request) -> None:
-        from jepagym.benchmarks.tracks.sequences.plan import make_plan  # here, so that export and verify need no torch
-
-        make_plan(self, request)
-
-    def run(self, request: Request) -> Run | None:
-        from jepagym.benchmarks.tracks.sequences.runner import run
-
-        return run(self, request)
-
-    def recompute(self, submission: Submission, sources: Sequence[Path], lpips_weights: Path | None) -> Recomputed:
-        raise InputError(f"{self.name} is your own data, which has no leaderboard. Use `jepagym compare`.")
-
-    def refuse_data(self, data: Path | None) -> None:
-        require(data is None, f"--data doesn't apply to the track {self.name}. Leave it out, or use --track sequences.")
-
-
-@dataclass(frozen=True)
-class SequenceTrack(TrackSource):
-    name: str
-    world: World
-    presets: Mapping[str, Settings]
-    changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `world.*` settings off their defaults
-    is_plugin: bool = False
-
-    def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> "SequenceTrack":
-        self.refuse_data(data)
+@dataclass(frozen=True, kw_only=True)
+class SequenceTrack(Ground):
+    def changed(self, settings: Settings) -> "SequenceTrack":
+        """With the `world.*` settings applied to its world, which is a dataclass."""
         world: Any = self.world
         keywords, changes = world_keywords(settings, dataclasses.asdict(world))
-        return (
-            dataclasses.replace(self, world=dataclasses.replace(world, **keywords), changes=changes)
-            if keywords
-            else self
-        )
-
-    def recompute(self, submission: Submission, sources: Sequence[Path], lpips_weights: Path | None) -> Recomputed:
-        from jepagym.benchmarks.tracks.sequences.verification import recompute
-
-        return recompute(self, submission, sources, lpips_weights)
+        if not keywords:
+            return self
+        return dataclasses.replace(self, world=dataclasses.replace(world, **keywords), changes=changes)
 
     def exam(self, split: str, episodes: int | None = None, horizon: int | None = None, smoke: bool = False) -> Exam:
         extent = self.world.extent(check_split(split))
@@ -91,39 +44,26 @@ class SequenceTrack(TrackSource):
         assert exam.split != "train"
         return Conditions(
             track=self.name,
-            protocol=PROTOCOL,
+            protocol=self.protocol,
             split=exam.split,
             fingerprint=exam.fingerprint,
+            digest=_digest(exam) if self.is_plugin else None,
             episodes=int(exam.count),
             horizon=int(exam.horizon),
             changes=dict(self.changes),
         )
 
 
-def world_keywords(settings: Settings, defaults: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The `world.*` settings as keywords for the world, and those of them that are off their defaults."""
-    keywords = {
-        key.removeprefix("world."): value for key, value in sorted(settings.items()) if key.startswith("world.")
-    }
-    for name in keywords.keys() - defaults.keys():
-        raise unknown("--set key", f"world.{name}", (f"world.{known}" for known in defaults))
-    changes = {name: _as_json(value) for name, value in keywords.items()}
-    return keywords, {f"world.{name}": value for name, value in changes.items() if value != _as_json(defaults[name])}
-
-
-def without_world(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if not key.startswith("world.")}
-
-
-def open_track(given: Any, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
-    """For a command that takes no settings but the world's."""
-    source = load_track(given)
-    if not isinstance(source, TrackSource):
-        raise InputError(f"{given} is not a sequence track, and has no episodes. See `jepagym list`.")
-    for key in without_world(settings):
-        raise InputError(f"--set {key} doesn't apply here, where only world.* settings do. Leave it out.")
-    return source.open(settings, data, split)
-
-
-def _as_json(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+def _digest(exam: Exam) -> str:
+    """Of every frame and event that is scored. A fingerprint sees only the first, and a user's world may be edited."""
+    world, digest, end = exam.world, xxhash.xxh3_128(exam.clusters.tobytes()), exam.world.context + exam.horizon
+    for episode in exam.episodes[:, None]:
+        for start in range(0, end, 100):
+            times = span(1, start, min(start + 100, end))
+            frames = world.frames(episode, times)
+            parts = [frames, world.scored(frames), world.actions(episode, times)]
+            if isinstance(world, FactorWorld):
+                parts.append(world.events(episode, times))
+            for part in parts:
+                digest.update(b"" if part is None else part.tobytes())
+    return f"1:{digest.hexdigest()}"

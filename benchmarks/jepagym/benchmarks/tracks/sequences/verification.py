@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from jepagym.benchmarks.contenders.ground import without_world
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam, Readouts, Scores
 from jepagym.benchmarks.tracks.base import Recomputed
-from jepagym.benchmarks.tracks.sequences.track import SequenceTrack, open_track
+from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.errors import InputError, require
 from jepagym.envs.world import PaletteWorld
 from jepagym.leaderboards.submission import Submission
@@ -18,7 +19,9 @@ def recompute(
 ) -> Recomputed:
     if submission.evidence is None or submission.episodes is None or submission.horizon is None:
         raise InputError("evidence, episodes and horizon must all be given on a sequence track. Submit the run again.")
-    track = open_track(track.name, submission.changes)
+    track = track.changed(submission.changes)
+    for key in without_world(submission.changes):
+        raise InputError(f"changes has {key}, and only world.* settings can be there. Submit the run again.")
     exam = track.exam(submission.split, submission.episodes, submission.horizon)
     wanted = [exam.count, exam.horizon, exam.event_columns]
     require(
@@ -57,9 +60,9 @@ def _rescored(
     submission: Submission, exam: Exam, evidence: Readouts, folders: Sequence[Path], lpips_weights: Path | None
 ) -> list[Scores]:
     # Imported here, since only this path needs torch.
+    from jepagym.benchmarks.contenders.recipe import ScoringConfig
     from jepagym.benchmarks.tracks.sequences.outputs import make_scorer
     from jepagym.benchmarks.tracks.sequences.predictions import Predictions
-    from jepagym.benchmarks.tracks.sequences.recipe import ScoringConfig
     from jepagym.core.runtime import pick_device
 
     require(len(folders) == len(evidence), f"It has {len(evidence)} seeds. Give --predictions one folder for each.")

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from jepagym.core.actions import WithActions
 from jepagym.core.digests import digests, distinct
-from jepagym.core.interfaces import Tokenizer, Tokens
+from jepagym.core.interfaces import Clip, Tokenizer, Tokens
 from jepagym.core.layers import as_tensor
-from jepagym.envs.world import Frames, Ints, Split, World
+from jepagym.envs.world import Frames, Ints, Split, World, span
 
 
 def at_once(count: int, frame_shape: tuple[int, ...]) -> int:
@@ -23,7 +25,8 @@ def encode(tokenizer: Tokenizer, frames: Frames, device: torch.device) -> Tokens
     """Tokens for frames `[..., H, W, 3]`, with the same leading axes."""
     flat = frames.reshape(-1, *frames.shape[-3:])
     size = at_once(128, flat.shape[1:])
-    parts = [tokenizer.encode(as_tensor(flat[at : at + size], device)) for at in range(0, len(flat), size)]
+    batches = (as_tensor(flat[at : at + size], device) for at in range(0, len(flat), size))
+    parts = [tokenizer.encode(batch).map(Tensor.clone) for batch in batches]  # a plug-in may refill one tensor
     return concatenate(parts).map(lambda tensor: tensor.unflatten(0, frames.shape[:-3]))
 
 
@@ -32,12 +35,25 @@ def concatenate(parts: list[Tokens]) -> Tokens:
     return Tokens(torch.cat([part.vectors for part in parts]).float(), indices)
 
 
+def logged_actions(world: World, episodes: Ints, frames: int, device: torch.device) -> Tensor | None:
+    """Those between the episodes' first `frames` frames."""
+    actions = world.actions(episodes, span(len(episodes), 0, frames - 1))
+    return None if actions is None else torch.tensor(actions, device=device)
+
+
 class Clips:
     """A place is a frame's number among all the clips' frames. Random ones come from torch's global generator."""
 
-    def __init__(self, world: World, split: Split, count: int) -> None:
-        self.world, self.length = world, world.context + world.block
-        self.episodes = world.episodes(split, np.arange(count))
+    def __init__(self, world: World, split: Split, count: int, length: int | None = None) -> None:
+        self.world, self.length, numbers = world, length or world.context + world.block, np.arange(count)
+        self.episodes = (
+            world.training_episodes(numbers, self.length) if split == "train" else world.episodes(split, numbers)
+        )
+
+    def random_clips(self, count: int, device: torch.device) -> Clip:
+        episodes = self.episodes[torch.randint(len(self.episodes), (count,)).numpy()]
+        frames = as_tensor(self.world.clip(episodes, 0, self.length), device)
+        return Clip(frames, logged_actions(self.world, episodes, self.length, device))
 
     def random_places(self, count: int) -> Ints:
         return torch.randint(len(self.episodes) * self.length, (count,)).numpy()
@@ -59,6 +75,20 @@ class Clips:
         return distinct([key for clip in clips for key in digests(clip.reshape(-1, *self.world.frame_shape))])
 
 
+class TokenSource(Protocol):
+    """What a decoder learns from: tokens, and the places of the frames that they stand for."""
+
+    @property
+    def clips(self) -> Clips: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def random_places(self, count: int) -> Ints: ...
+
+    def at(self, places: Ints) -> Tokens: ...
+
+
 @dataclass(frozen=True)
 class TokenCache:
     """The tokens of the clips' distinct frames. They are encoded on first use, so a finished run never pays for it."""
@@ -77,6 +107,11 @@ class TokenCache:
     def at(self, places: Ints) -> Tokens:
         return self.table[torch.from_numpy(self.clips.distinct[1][places])].map(lambda tensor: tensor.to(self.device))
 
-    def random_clips(self, count: int) -> Tokens:
-        starts = self.clips.length * torch.randint(len(self.clips.episodes), (count, 1)).numpy()
-        return self.at(starts + np.arange(self.clips.length))
+    def random_places(self, count: int) -> Ints:
+        return self.clips.random_places(count)
+
+    def random_clips(self, count: int) -> Tokens | WithActions:
+        clips, numbers = self.clips, torch.randint(len(self.clips.episodes), (count, 1)).numpy()
+        tokens = self.at(clips.length * numbers + np.arange(clips.length))
+        actions = logged_actions(clips.world, clips.episodes[numbers[:, 0]], clips.length, self.device)
+        return tokens if actions is None else WithActions(tokens, actions)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from jepagym.benchmarks.tracks.sequences.track import open_track
+from jepagym.benchmarks.tracks.launch import open_track
 from jepagym.core.errors import require, require_whole
 from jepagym.core.presets import Settings
 from jepagym.envs.splits import check_split

@@ -8,12 +8,14 @@ from torch import Tensor
 from jepagym.core.errors import InputError, require
 from jepagym.core.interfaces import Tokens
 from jepagym.envs.world import FactorWorld, World, span
+from jepagym.tokenizers.settings import TokenizerConfig
 
 
 class TrueFactors:
     """A slot for each factor. Each factor has indices of its own, and an index's vector is one-hot."""
 
-    uses_labels = True
+    uses_labels = sees_truth = deterministic = True
+    unused_settings = tuple(vars(TokenizerConfig()))
 
     def __init__(self, world: World) -> None:
         if not isinstance(world, FactorWorld):
@@ -37,6 +39,3 @@ class TrueFactors:
 
     def classify(self, vectors: Tensor) -> Tensor:
         return torch.stack([part.argmax(dim=-1) for part in vectors.sum(dim=1).split(self.sizes, dim=-1)], dim=-1)
-
-    def departures(self) -> list[str]:
-        return []

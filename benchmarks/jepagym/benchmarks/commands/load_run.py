@@ -1,0 +1,42 @@
+"""`load_run`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jepagym.benchmarks.contenders.saved import SavedRun
+from jepagym.benchmarks.request import optional_path
+from jepagym.benchmarks.run_folder import AnyPath
+from jepagym.benchmarks.tracks.base import trained_ground
+from jepagym.benchmarks.tracks.launch import open_track
+from jepagym.core.errors import require
+from jepagym.core.plugins import resolve
+from jepagym.core.runtime import pick_device
+
+
+def load_run(
+    folder: AnyPath,
+    entry: str | None = None,
+    *,
+    seed: int | None = None,
+    plugins: Sequence[Any] = (),
+    args: Mapping[str, Any] | None = None,
+    track: Any = None,
+    data: AnyPath | None = None,
+    device: str = "auto",
+) -> Any:
+    """One model of a trained run, as a Forecaster whose `predict` returns one array.
+
+    A staged model's networks are its `tokenizer.model` and `world_model.model`, and a method's is its `method.model`.
+
+    `entry` and `seed` may be left out where the run has only one. `plugins` names again any `module:factory` (or live
+    object) that the run was trained with; they get the run's `--arg` values, updated by `args`. Likewise `track`
+    and `data` name again a world or recordings of your own.
+    """
+    run = SavedRun.open(folder, [resolve("tokenizer", each, {}, args or {}) for each in plugins])
+    chosen = [each for each in run.listed if entry in (None, each.name) and seed in (None, each.seed)]
+    choices = ", ".join(f"{each.name} (seed {each.seed})" for each in run.listed)
+    require(len(chosen) == 1, f"{len(chosen)} pipelines of {run.folder} match. Give an entry and seed from: {choices}.")
+    target = None if track is None else open_track(track, run.config["changes"], optional_path(data))
+    ground = trained_ground(run.config, target)
+    run.require_fit(ground, target or ground)
+    return run.load(chosen[0], ground, pick_device(device))

@@ -1,0 +1,66 @@
+"""The training data of a run, which its contenders share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from jepagym.benchmarks.contenders.clips import Clips, TokenCache
+from jepagym.benchmarks.contenders.ground import Ground
+from jepagym.benchmarks.contenders.recipe import DataConfig, Recipe, resolve_recipe
+from jepagym.benchmarks.stages import Stage
+from jepagym.core.config import as_stored
+from jepagym.core.errors import require_whole
+from jepagym.core.interfaces import Spec
+from jepagym.core.recipes import Use
+
+MAX_CLIP_LENGTH = 1024
+
+
+@dataclass
+class Arena:
+    ground: Ground
+    data: DataConfig
+    device: torch.device
+    _clips: dict[int, Clips] = field(default_factory=dict)
+    _latest_tokens: TokenCache | None = None  # one at a time, since a cache may take hundreds of MB
+
+    def spec(self, seed: int) -> Spec:
+        world = self.ground.world
+        sizes = (world.frame_shape, world.context, world.block)
+        return Spec(self.ground.name, *sizes, str(self.device), seed, action_space=world.action_space)
+
+    def paper(self, *models: str) -> Recipe | None:
+        presets = self.ground.presets
+        return resolve_recipe([presets["paper"]], *models) if "paper" in presets else None
+
+    def use(self) -> Use:
+        paper = self.paper()
+        return Use("data", self.data, paper and paper.data)
+
+    def identity(self) -> dict[str, Any]:
+        """For the keys of stages."""
+        ground = self.ground
+        first = ground.world.episodes("train", np.arange(min(self.data.episodes, 256)))
+        world = {"world": [ground.name, ground.changes], "fingerprint": ground.world.fingerprint(first)}
+        return {"protocol": ground.protocol, **world, **as_stored(self.data)}
+
+    def clip_length(self, stage: Stage) -> int:
+        world = self.ground.world
+        length = getattr(stage.model, "clip_length", world.context + world.block)
+        require_whole(f"The clip_length of {stage.name}", length, 1, MAX_CLIP_LENGTH)
+        return int(length)
+
+    def clips(self, length: int | None = None) -> Clips:
+        world = self.ground.world
+        length = length or world.context + world.block
+        if length not in self._clips:
+            self._clips[length] = Clips(world, "train", self.data.episodes, length)
+        return self._clips[length]
+
+    def tokens(self, tokenizer: Stage, length: int | None = None) -> TokenCache:
+        latest, clips = self._latest_tokens, self.clips(length)
+        if latest is None or latest.tokenizer is not tokenizer.model or latest.clips is not clips:
+            latest = self._latest_tokens = TokenCache(clips, tokenizer.model, self.device)
+        return latest

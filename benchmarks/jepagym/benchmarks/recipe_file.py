@@ -1,0 +1,122 @@
+"""A run's options and settings as TOML: what `--dry-run` shows, every run leaves, and `--config` reads."""
+
+import os
+import shlex
+import textwrap
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from jepagym.benchmarks.request import NAMED, OPTIONS, Request, flag_of
+from jepagym.benchmarks.run_folder import RECIPE
+from jepagym.core import files
+from jepagym.core.config import flatten
+from jepagym.core.console import IS_ECHO
+from jepagym.core.errors import InputError, printable, require, unknown
+from jepagym.core.plugins import is_live, is_name_or_path, resolve
+from jepagym.core.recipes import Use, as_flag, listed
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2**20
+NULL = "null"  # TOML has none
+# These say where and how a run is carried out, and not what it is.
+LOCAL = ("out", "workers", "device", "lpips_weights", "reuse_plugins", "tensorboard")
+TYPES: dict[str, Any] = {"": bool, "N": int, "N...": int, "N|auto": int | str}
+
+
+def recipe_text(track: str, request: Request, uses: Sequence[Use]) -> str:
+    document, given = tomlkit.document(), _given(track, request)
+    document.add(tomlkit.comment("This repeats the run:"))
+    document.add(tomlkit.comment(f"  {_command(given)}"))
+    document.add(tomlkit.comment("So does `jepagym run --config THIS_FILE`, with any module:factory named again."))
+    if request.has_live_objects:
+        document.add(tomlkit.comment("It had live objects, of which only the names are here."))
+    document.update({"format_version": FORMAT_VERSION, "preset": request.preset})
+    document.update({name: _as_toml(value) for name, value in given.items() if name != "settings"})
+    settings = tomlkit.table()
+    settings.update({key: _as_toml(value) for key, value in request.settings.items() if key.startswith("world.")})
+    for setting in listed(uses):
+        settings.add(tomlkit.nl())
+        differs = f" * The paper has {setting.paper}." if setting.paper is not None else ""
+        for line in textwrap.wrap(f"{setting.help}.{differs}".lstrip(". "), 98):
+            settings.add(tomlkit.comment(line))
+        settings[setting.key] = _as_toml(setting.value)
+    document["settings"] = settings
+    return tomlkit.dumps(document)
+
+
+def leave_recipe(folder: Path, track: str, request: Request, uses: Sequence[Use]) -> None:
+    if not IS_ECHO:
+        files.write(folder / RECIPE, recipe_text(track, request, uses))
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    """The options in a file, with `track`. Nothing that it names is imported."""
+    try:
+        require(path.stat().st_size <= MAX_BYTES, "it is larger than the limit of 1 MB")
+        options = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not usable TOML in UTF-8: {error}. --dry-run FILE writes one.") from None
+    version = options.pop("format_version", FORMAT_VERSION)
+    require(version == FORMAT_VERSION, f"{path} has format_version {version!r}. Upgrade jepagym.")
+    return {name: _checked(name, value, path) for name, value in options.items()}
+
+
+def names_code(name: str, value: Any) -> bool:
+    """Whether an option from a file would have something imported."""
+    if name == "track":
+        return ":" in value
+    return name in NAMED and any(":" in each and not (name == "model" and is_name_or_path(each)) for each in value)
+
+
+def _checked(name: str, value: Any, path: Path) -> Any:
+    if name not in (*OPTIONS, "track"):
+        raise unknown(f"option in {path}:", name, ["track", *OPTIONS])
+    takes = OPTIONS[name].metadata["takes"] if name in OPTIONS else "NAME"
+    if takes == "KEY=VALUE...":
+        require(isinstance(value, dict), f"{path}: {name} must be a table. Write it as [{name}].")
+        pairs = flatten(value) if name == "settings" else value
+        return {key: None if each == NULL else each for key, each in pairs.items()}
+    values = value if isinstance(value, list) and takes.endswith("...") else [value]
+    fits = all(isinstance(each, TYPES.get(takes, str)) for each in values)
+    require(fits, f"{path}: {name} can't be {value!r}. It takes {takes or 'true or false'}, as {flag_of(name)} does.")
+    return values if takes.endswith("...") else value
+
+
+def _given(track: str, request: Request) -> dict[str, Any]:
+    """The options that are off their defaults, as plain data."""
+    given: dict[str, Any] = {"track": track}
+    for name in (name for name in OPTIONS if name not in LOCAL):
+        value = getattr(request, name)
+        if name in NAMED:
+            value = [resolve(name, each, {}, {}).name if is_live(each) else os.fspath(each) for each in value]
+        if value not in (None, [], (), {}, OPTIONS[name].default):
+            given[name] = value
+    return given
+
+
+def _command(given: Mapping[str, Any]) -> str:
+    def words(value: Any) -> Iterator[str]:
+        if isinstance(value, Mapping):
+            yield from (as_flag(key, each) for key, each in value.items())
+        else:
+            yield from map(str, value if isinstance(value, list) else [value])
+
+    flags = [word for name, value in given.items() for word in (flag_of(name), *words(value))]
+    return printable(shlex.join(["jepagym", "run", *flags]))
+
+
+def _as_toml(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _as_toml(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_toml(each) for each in value]
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    return NULL if value is None else value if isinstance(value, bool | float | str) else str(value)

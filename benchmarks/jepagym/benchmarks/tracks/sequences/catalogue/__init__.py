@@ -1,0 +1,1 @@
+"""Our sequence tracks: a file for each, with its world, its protocol and its changes to the shared recipes."""

@@ -1,0 +1,98 @@
+"""Scoring one seed of one model, with the diagnostics that it allows. None of those is ranked."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jepagym.benchmarks.contenders.base import Entrant, Reconstruction
+from jepagym.benchmarks.contenders.facts import Facts
+from jepagym.benchmarks.scoring.bootstrap import Floats
+from jepagym.benchmarks.scoring.exam import Exam, Scores
+from jepagym.benchmarks.scoring.scorer import Scorer
+from jepagym.core import console
+from jepagym.core.actions import with_actions
+from jepagym.core.interfaces import Forecaster
+from jepagym.core.runtime import seeded
+from jepagym.envs.world import Frames, World, span
+
+WATCH_EPISODES, WATCH_HORIZON = 8, 50
+
+
+@dataclass(frozen=True)
+class Outcome:
+    facts: Facts
+    scores: Scores
+    ceiling: Scores | None = None  # of the true future, encoded and decoded
+    variants: dict[str, Scores] = field(default_factory=dict)
+    limits: Floats | None = None  # [episodes, 2]: right for ever, and undecided
+    token_health: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Examiner:
+    scorer: Scorer
+    ceiling_scorer: Scorer
+    _ceilings: dict[Hashable, Scores] = field(default_factory=dict)
+
+    def __call__(self, name: str, seed: int, entrant: Entrant) -> Outcome:
+        label = f"{name}, seed {seed}" if entrant.stages else name
+        with seeded(seed, "scoring"):
+            scores = forecast(self.scorer, entrant.forecaster, label)
+            ceiling = entrant.reconstruction and self._ceiling(entrant.reconstruction, label)
+            variants = {
+                kind: forecast(Scorer(self.scorer.exam), forecaster, f"{label}, {kind} probe")
+                for kind, forecaster in entrant.variants.items()
+            }
+            limits = self._limits(entrant, scores)
+            health = entrant.token_health(self.scorer.exam.world) if entrant.token_health else None
+        return Outcome(Facts.of(name, seed, entrant), scores, ceiling, variants, limits, health)
+
+    def _ceiling(self, reconstruction: Reconstruction, label: str) -> Scores:
+        exam, world = self.ceiling_scorer.exam, self.ceiling_scorer.exam.world
+        end = world.context + exam.horizon
+
+        def source(numbers: range, context: Frames) -> Iterator[Frames]:
+            for start in range(world.context, end, 1000):
+                truth = world.clip(exam.episodes[numbers], start, min(start + 1000, end))
+                yield reconstruction.frames(truth[0], context[0])[None]
+
+        if reconstruction.key not in self._ceilings:
+            scores = self.ceiling_scorer.score_source(source, f"the ceiling of {label}", batch=1)
+            self._ceilings[reconstruction.key] = scores
+        return self._ceilings[reconstruction.key]
+
+    def _limits(self, entrant: Entrant, scores: Scores) -> Floats | None:
+        """Once a rollout loops, it and the truth repeat together after the least common multiple of their periods."""
+        exam, batch = self.scorer.exam, self.scorer.batch_for(entrant.forecaster)
+        periods = exam.world.periods(exam.episodes)
+        if entrant.loops is None or periods is None or "survival" not in scores.summaries:
+            return None
+        groups = (exam.episodes[first : first + batch] for first in range(0, exam.count, batch))
+        loops = [entrant.loops(exam.world.clip(episodes, 0, exam.world.context), exam.horizon) for episodes in groups]
+        start, length = np.concatenate(loops, axis=1)
+        covered = (length > 0) & (start + np.lcm(length, periods) <= exam.horizon)
+        survived = scores.summaries["survival"][:, 0] == exam.horizon
+        return np.stack([survived & covered, survived & ~covered], axis=1).astype(np.float64)
+
+
+def forecast(scorer: Scorer, forecaster: Forecaster, name: str) -> Scores:
+    exam, world = scorer.exam, scorer.exam.world
+
+    def source(numbers: range, context: Frames) -> Any:
+        actions = world.actions(exam.episodes[numbers], span(len(numbers), 0, world.context + exam.horizon - 1))
+        return with_actions(forecaster.predict, context, exam.horizon, actions=actions)
+
+    return scorer.score_source(source, name, scorer.batch_for(forecaster))
+
+
+def val_rollout(world: World, forecaster: Forecaster) -> dict[str, float]:
+    """A few short val episodes, for the log of a model that is still training."""
+    count, horizon = world.extent("val") or (WATCH_EPISODES, world.horizon)
+    exam = Exam(world, "val", min(count, WATCH_EPISODES), min(horizon, WATCH_HORIZON))
+    with console.redirected(lambda event: None):
+        summaries = forecast(Scorer(exam), forecaster, "The val rollout").summaries
+    return {
+        f"val_{name}": float(summaries[name][:, 0].mean()) for name in ("event_accuracy", "mse") if name in summaries
+    }

@@ -1,0 +1,94 @@
+"""The settings that a run uses, each with its help and the paper's value."""
+
+import dataclasses
+import inspect
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from jepagym.core.config import as_dict, flatten
+
+
+@dataclass(frozen=True)
+class Use:
+    """One section of a recipe, as one model uses it."""
+
+    section: str
+    settings: Any
+    paper: Any = None  # the same section under the preset `paper`, if there is one
+    model: str | None = None  # the built-in name that a key may start with, in the section's place
+    unused: Sequence[str] = ()  # keys, or groups of them, that this model never reads
+
+    def values(self) -> dict[str, Any]:
+        prefixes = tuple(f"{name}." for name in self.unused)
+        return {key: value for key, value in _flat(self.settings).items() if not f"{key}.".startswith(prefixes)}
+
+    def departures(self) -> list[str]:
+        """Where it differs from the paper, each as `--set` takes it."""
+        paper = _flat(self.settings if self.paper is None else self.paper)
+        return [
+            as_flag(_joined(self.section, key), value) for key, value in self.values().items() if value != paper[key]
+        ]
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str  # it starts with a model's name where the models of a section differ
+    section_key: str
+    value: Any
+    help: str
+    paper: str | None  # the paper's value as text, if that is another
+
+
+def listed(uses: Sequence[Use]) -> Iterator[Setting]:
+    found: dict[str, dict[str, Setting]] = {}
+    for use in sorted(uses, key=lambda use: [each.section for each in uses].index(use.section)):
+        paper, helps = _flat(use.settings if use.paper is None else use.paper), _help(type(use.settings))
+        for key, value in use.values().items():
+            own_key, section_key = _joined(use.model or use.section, key), _joined(use.section, key)
+            other = None if paper[key] == value else as_text(paper[key])
+            found.setdefault(section_key, {})[own_key] = Setting(own_key, section_key, value, helps[key], other)
+    for section_key, settings in found.items():
+        first, *others = settings.values()
+        if all((each.value, each.paper) == (first.value, first.paper) for each in others):
+            yield dataclasses.replace(first, key=section_key)
+        else:
+            yield from settings.values()
+
+
+def as_text(value: Any) -> str:
+    """As the command line reads it."""
+    is_word = isinstance(value, str) and value.isidentifier() and value.lower() not in ("true", "false", "null", "none")
+    return value if is_word else json.dumps(value, separators=(",", ":"), default=repr)
+
+
+def as_flag(key: str, value: Any) -> str:
+    return f"{key}={as_text(value)}"
+
+
+def _joined(section: str, key: str) -> str:
+    return f"{section}.{key}" if section else key
+
+
+def _flat(settings: Any) -> dict[str, Any]:
+    return flatten(as_dict(settings))
+
+
+@cache
+def _help(kind: type) -> dict[str, str]:
+    """A field's help is the comment at the end of its line, so that a config stays one line a setting."""
+    try:
+        source = "".join(inspect.getsource(each) for each in kind.__mro__[::-1] if dataclasses.is_dataclass(each))
+    except (OSError, TypeError):  # a user's config, typed at a prompt
+        source = ""
+    comments = dict(re.findall(r"^    (\w+): .*  # (.*)$", source, re.MULTILINE))
+    helps = {}
+    for field in dataclasses.fields(kind):
+        if dataclasses.is_dataclass(field.default):
+            helps |= {f"{field.name}.{key}": text for key, text in _help(type(field.default)).items()}
+        else:
+            helps[field.name] = comments.get(field.name, "")
+    return helps
