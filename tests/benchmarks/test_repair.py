@@ -26,7 +26,7 @@ from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Spec
 from jepagym.core.layers import patchify
 from jepagym.core.training import TrainConfig, endless, fit
-from jepagym.leaderboards.tables import REPAIR_METRICS
+from jepagym.leaderboards.metrics import REPAIR_METRICS
 from tests.benchmarks.tiny import REPAIR
 from tests.conftest import shared
 

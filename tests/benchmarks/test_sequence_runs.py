@@ -15,7 +15,7 @@ from jepagym.benchmarks import compare, load_run, run
 from jepagym.benchmarks.run_folder import open_run
 from jepagym.benchmarks.tracks import TRACKS
 from jepagym.benchmarks.tracks.launch import load_track
-from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.benchmarks.tracks.sequences.sources import Builtin
 from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Tokens
 from jepagym.core.plugins import resolve_all
@@ -24,7 +24,7 @@ from tests.conftest import EXAMPLES
 
 SMALL = {"preset": "smoke", "episodes": 4, "horizon": 14}
 FLAGS = "run --track blinking_ball --preset smoke --episodes 4 --horizon 14"
-SEQUENCE_TRACKS = [name for name in TRACKS if isinstance(load_track(name), SequenceTrack)]
+SEQUENCE_TRACKS = [name for name in TRACKS if isinstance(load_track(name), Builtin)]
 
 
 def metrics(folder):

@@ -15,7 +15,7 @@ TINY |= {"predictor.depth": 1, "predictor.heads": 2, "semantic.slots": 4, "seman
 TINY |= {"train.steps": 3, "train.precision": "float32", "target_ema": (0.5, 0.5)}
 VARIANTS = [
     {},
-    {"quantizer.kind": "soft", "quantizer.lr": 1e-2, "distance": "smooth_l1", "lifs.gumbel": True, "lifs.rank": 2},
+    {"quantizer.kind": "soft", "quantizer.lr": 1e-2, "lifs.gumbel": True, "lifs.rank": 2},
     {"quantizer.kind": "fsq", "masks.kind": "blocks", "semantic.anchor": 2.0, "projector": 8},
     {
         "predictor.attention": "cross",

@@ -1,5 +1,6 @@
 """The one error that a user can cause, and helpers that word it."""
 
+import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
@@ -13,7 +14,12 @@ class InputError(ValueError):
 
 def printable(text: str) -> str:
     """Control characters, which could move a terminal's cursor or end a row, are shown as escapes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() or _is_typography(char) else repr(char)[1:-1] for char in text)
+
+
+def _is_typography(char: str) -> bool:
+    """Spaces of every script, and the joiners and soft hyphen that words and emoji are written with."""
+    return unicodedata.category(char) == "Zs" or char in "\u200c\u200d\u00ad"
 
 
 def require(condition: object, message: str) -> None:

@@ -1,6 +1,6 @@
 """A preset is a list of changes to the papers' defaults, in the same dotted keys that `--set` takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from jepagym.core.config import changed
@@ -16,7 +16,7 @@ def pick_preset(track: str, presets: Mapping[str, Settings], name: str) -> Setti
     return presets[name]
 
 
-def resolve_settings(defaults: T, layers: list[Settings], roles: Mapping[str, str], *chosen: str) -> T:
+def resolve_settings(defaults: T, layers: Sequence[Settings], roles: Mapping[str, str], *chosen: str) -> T:
     """Apply the layers in order. `roles` maps a model's name to its section.
 
     A key may start with a name in place of the section, as in `ijepa.train.lr`. It then holds only if that name is

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from jepagym.core.config import as_dict, flatten
@@ -77,7 +76,6 @@ def _flat(settings: Any) -> dict[str, Any]:
     return flatten(as_dict(settings))
 
 
-@cache
 def _help(kind: type) -> dict[str, str]:
     """A field's help is the comment at the end of its line, so that a config stays one line a setting."""
     try:
@@ -85,7 +83,7 @@ def _help(kind: type) -> dict[str, str]:
     except (OSError, TypeError):  # a user's config, typed at a prompt
         source = ""
     comments = dict(re.findall(r"^    (\w+): .*  # (.*)$", source, re.MULTILINE))
-    helps = {}
+    helps: dict[str, str] = {}
     for field in dataclasses.fields(kind):
         if dataclasses.is_dataclass(field.default):
             helps |= {f"{field.name}.{key}": text for key, text in _help(type(field.default)).items()}

@@ -126,7 +126,8 @@ def _steps(
     """Take the remaining steps, keeping `history` up to date. After each, yield its log row if it has one."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     log_every = settings.log_every or min(math.ceil(settings.steps / LOG_ROWS), 500)
-    shared, objective = distributed.size() > 1, partial(on_batch, model.loss)
+    shared = distributed.size() > 1
+    objective: Callable[[Any], Any] = partial(on_batch, model.loss)
     if shared:
         objective = nn.parallel.DistributedDataParallel(_Objective(model), find_unused_parameters=True)
     while history.step < settings.steps:

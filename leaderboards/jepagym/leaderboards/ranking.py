@@ -6,7 +6,9 @@ from itertools import groupby
 
 from jepagym.leaderboards.published import PUBLISHED
 from jepagym.leaderboards.submission import Submission
-from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Table, budget_cells, count_cell, headline_columns
+from jepagym.leaderboards.metrics import about
+from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Table, budget_cells, count_cell, headline_columns, number
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,21 @@ class Standing:
     curve: Sequence[float] = ()  # event accuracy at each step
     reference: bool = False  # one of our own rows of rules without learning
 
+    @property
+    def merit(self) -> float:
+        """The ranked figure, turned so that more is better."""
+        sign = -1 if self.recomputed and about(self.recomputed[0]).better == "lower" else 1
+        return round(sign * (self.score or 0), 12)
+
+    @property
+    def is_listed(self) -> bool:
+        """In the main table, with or without a rank."""
+        return self.unranked is None or self.reference
+
+    @property
+    def lacks_provenance(self) -> bool:
+        return self.submission.entry.provenance is None and not self.reference
+
 
 @dataclass(frozen=True)
 class Board:
@@ -30,15 +47,23 @@ class Board:
     def groups(self) -> list[list[Standing]]:
         """The standings that may be compared, best first: one group for each set of test data."""
 
-        def order(standing: Standing) -> tuple[str, float, str]:
-            return standing.submission.fingerprint, -(standing.score or 0), standing.submission.name
+        listed = [standing for standing in self.standings if standing.is_listed]
+        digests: dict[str, set[str]] = {}
+        for submission in (standing.submission for standing in listed if standing.submission.digest):
+            digests.setdefault(submission.fingerprint, set()).add(submission.digest or "")
 
-        ranked = sorted((standing for standing in self.standings if standing.unranked is None), key=order)
-        return [list(group) for _, group in groupby(ranked, lambda standing: standing.submission.fingerprint)]
+        def data(standing: Standing) -> tuple[str, str]:
+            """A file with no digest joins those of its fingerprint, if they all have the same."""
+            fingerprint, digest = standing.submission.fingerprint, standing.submission.digest
+            return fingerprint, (digest or "") if len(digests.get(fingerprint, ())) > 1 else ""
+
+        listed.sort(key=lambda standing: (data(standing), -standing.merit, standing.submission.name))
+        return [list(group) for _, group in groupby(listed, data)]
 
     def tables(self) -> list[Table]:
-        rows = [[Cell(each.submission.name), Cell(each.unranked)] for each in self.standings if each.unranked]
-        unranked = [Table(f"{self.track}: not ranked", ["name", "why"], rows)] if rows else []
+        others = [each for each in self.standings if not each.is_listed]
+        rows = [[Cell(each.submission.name), Cell(each.unranked or ""), _score_cell(each)] for each in others]
+        unranked = [Table(f"{self.track}: not ranked", ["name", "why", "figure"], rows)] if rows else []
         return [*map(self._table, self.groups()), *unranked]
 
     def _table(self, group: list[Standing]) -> Table:
@@ -48,25 +73,37 @@ class Board:
         for standing in group:
             entry = standing.submission.entry
             figures = [column.cell(entry) for column in columns]
+            mark = " ‡" if standing.lacks_provenance else ""
             budget = [count_cell(len(entry.seeds)), *budget_cells(entry)]
-            rows.append([_rank_cell(standing, group), Cell(standing.submission.name), *figures, *budget])
+            rows.append([_rank_cell(standing, group), Cell(standing.submission.name + mark), *figures, *budget])
         recomputed = {name for standing in group for name in standing.recomputed}
         headers = [str(column) + "†" * (column.metric not in recomputed) for column in columns]
         images = ", ".join(f"{count:,} {split}" for split, count in (first.images or {}).items())
+        notes = ["† and the budget: as reported. The other figures are recomputed from each file's evidence."]
+        if any(standing.lacks_provenance for standing in group):
+            notes.append("‡ has no record of its provenance, so what it was trained on is not checked.")
         return Table(
             f"{self.track} ({images + ' images, ' if images else ''}test set {first.fingerprint})",
             ["rank", "name", *headers, "seeds", *BUDGET_COLUMNS],
             rows,
-            ["† and the budget: as reported. The other figures are recomputed from each file's evidence."],
+            notes,
         )
+
+
+def unfair(entry: Entry, track: str) -> str | None:
+    """Why an entry can take no rank, however it was scored. Without provenance, only its kind and name can say."""
+    if entry.kind == "reference":
+        return "a reference row"
+    if entry.provenance is not None:
+        return entry.provenance.unfair(track)
+    return "the model is handed the truth" if entry.name.startswith("true_factors+") else None
 
 
 def rank(standing: Standing, group: Sequence[Standing]) -> int | None:
     """Equal figures share a rank. Reference rows take none."""
-    if standing.reference or standing.score is None:
+    if standing.reference or standing.unranked or standing.score is None:
         return None
-    rivals = [round(other.score or 0, 12) for other in group if not other.reference]
-    return 1 + sum(rival > round(standing.score, 12) for rival in rivals)
+    return 1 + sum(other.merit > standing.merit for other in group if not other.reference)
 
 
 def boards(standings: Sequence[Standing]) -> list[Board]:
@@ -75,6 +112,10 @@ def boards(standings: Sequence[Standing]) -> list[Board]:
         Board(track, [each for each in standings if each.submission.track == track], PUBLISHED.get(track, []))
         for track in tracks
     ]
+
+
+def _score_cell(standing: Standing) -> Cell:
+    return Cell("-") if standing.score is None else Cell(number(standing.score, standing.recomputed[0]), standing.score)
 
 
 def _rank_cell(standing: Standing, group: Sequence[Standing]) -> Cell:

@@ -20,7 +20,7 @@ class Strength:
         return (self.accuracy - self.rule) / (1 - self.rule)
 
     def __str__(self) -> str:
-        return number(self.share, "strength")
+        return number(self.share, decimals=2)
 
 
 @dataclass(frozen=True)

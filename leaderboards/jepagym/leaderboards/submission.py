@@ -74,6 +74,8 @@ class Submission(Conditions):
         require(
             not self.evidence or len(self.evidence.per_seed) == len(seeds), "evidence and entry.seeds differ in number"
         )
+        provenance = self.entry.provenance
+        require(not provenance or len(provenance.weights) == len(seeds), "provenance and entry.seeds differ in number")
         return self
 
 

@@ -6,29 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jepagym.core.errors import printable
+from jepagym.leaderboards.metrics import about, place
 from jepagym.leaderboards.schema import Budget, Entry, Figure
 
 MISSING = "-"
-LABELS = {"mse": "MSE", "lpips": "LPIPS", "aurc": "AURC", "knn_top1": "k-NN top1"}
-REPAIR_METRICS = (
-    *("aurc", "onset_depth", "window_mean", "peak_drift", "peak_depth", "log_dominance", "log_dominance_inner"),
-    *("selectivity", "rescue_drop", "rescue_drop_random", "rescue_drop_p", "bridge", "bridge_of_mean"),
-    *("sae_variance_explained", "sae_l0", "sae_dead"),
-)
-ORDER = (
-    *("event_accuracy", "(any factor's accuracy)", "survival", "pixel_accuracy", "mse", "lpips"),
-    *("linear_top1", "linear_top5", "knn_top1", "effective_rank"),
-    *REPAIR_METRICS,
-)
-DECIMALS = {
-    "mse": 5,
-    "survival": 1,
-    "effective_rank": 1,
-    "log_dominance": 2,
-    "log_dominance_inner": 2,
-    "sae_l0": 1,
-    "strength": 2,
-}
 
 
 @dataclass(frozen=True)
@@ -67,12 +48,12 @@ def markdown_text(text: str) -> str:
 
 
 def label(metric: str) -> str:
-    return LABELS.get(metric, metric.replace("_", " "))
+    return about(metric).label
 
 
-def number(value: float, metric: str = "") -> str:
+def number(value: float, metric: str = "", decimals: int | None = None) -> str:
     """Rounded, but never to a perfect 0 or 1 that was not reached."""
-    decimals = DECIMALS.get(metric, 4)
+    decimals = about(metric).decimals if decimals is None else decimals
     text, unit = f"{value:.{decimals}f}", 10.0**-decimals
     if 0 < value < unit and float(text) == 0:
         return f"<{unit:.{decimals}f}"
@@ -111,7 +92,7 @@ def headline_columns(entries: Sequence[Entry], horizon: int | None) -> list[Colu
     """The columns that every table of these entries shows. The first is the ranked one."""
     # Sorted, since the order of keys in a submission means nothing.
     present = {name for entry in entries for name in entry.metrics}
-    names = sorted(present, key=lambda name: (ORDER.index(name) if name in ORDER else 1, name))
+    names = sorted(present, key=place)
     if horizon is None:
         return [Column(name, interval=index == 0) for index, name in enumerate(names)]
     first = "event_accuracy" if "event_accuracy" in names else "mse"

@@ -15,14 +15,14 @@ _FROM_YIQ = _TO_YIQ.inverse()
 
 @config
 class AugmentConfig:
-    crop_area: tuple[Share, Share] = (0.2, 1.0)
-    flip: Share = 0.5
-    jitter: Share = 0.8  # how often the next four apply
-    brightness: Share = 0.4
-    contrast: Share = 0.4
-    saturation: Share = 0.4
-    hue: NonNegativeFloat = 0.1  # in turns
-    grey: Share = 0.2
+    crop_area: tuple[Share, Share] = (0.2, 1.0)  # the share of the image that a view keeps
+    flip: Share = 0.5  # how often it is mirrored
+    jitter: Share = 0.8  # how often brightness, contrast, saturation and hue change
+    brightness: Share = 0.4  # the largest change
+    contrast: Share = 0.4  # the largest change
+    saturation: Share = 0.4  # the largest change
+    hue: NonNegativeFloat = 0.1  # the largest change, in turns
+    grey: Share = 0.2  # how often a view is grey
 
 
 def augment(images: Tensor, side: int, settings: AugmentConfig) -> Tensor:

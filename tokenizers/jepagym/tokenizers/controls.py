@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -27,6 +26,12 @@ class Untrained(SemanticTokenizer):
         self.encoder = ViT(config.encoder, config.encoder.grid(spec.frame_shape), self.slots, config.semantic.anchor)
         self.head = SemanticHead(config.semantic, config.encoder.width)
         self.quantizer = make_quantizer(config.quantizer, self.dim)
+
+    @property
+    def unused_settings(self) -> list[str]:
+        of_prediction = ["masks", "target_ema", "semantic.s2p_everywhere", "semantic.p2s_weight", "semantic.p2p_weight"]
+        of_training = [] if hasattr(self, "loss") else ["predictor", "centre_targets"]
+        return super().unused_settings + of_prediction + of_training
 
     def output_path(self) -> tuple[ViT, SemanticHead]:
         return self.encoder, self.head
@@ -55,8 +60,7 @@ class VQVAE(Untrained):
 
     def loss(self, frames: Tensor) -> Losses:
         semantic = self.head(self.encoder(frames)[:, : self.slots])
-        with torch.autocast(frames.device.type, enabled=False):
-            codes = self.quantizer(semantic)
+        codes = self.quantized(semantic)
         self._latest = semantic.detach()
         pixels = self.encoder.patches(frames)  # in the colours that the encoder sees
         if self.settings.centre_targets != "no":  # or the painter spends itself on what every frame shares
@@ -66,7 +70,7 @@ class VQVAE(Untrained):
         return {"pixels": F.mse_loss(painted, pixels / (pixels.std() + 1e-6)), "quantizer": codes.penalty}
 
     def after_step(self, progress: float) -> None:
-        self.quantizer.update(self._latest, progress)
+        self.update_codes(self._latest, progress)
 
     def departures(self) -> list[str]:
         return super().departures() + departures(self.settings, "centre_targets")

@@ -1,6 +1,7 @@
 """Discrete-JEPA: semantic tokens, quantized, trained by three predictions in latent space."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from jepagym.core.config import departures
@@ -35,28 +36,29 @@ class DiscreteJEPA(MaskedJEPA, SemanticTokenizer):
         self.register_buffer("s2p_bias", anchor_bias(semantic, self.grid), persistent=False)
 
     def loss(self, frames: Tensor) -> Losses:
-        settings = self.settings.semantic
-        visible, hidden = self.masks(frames)
-        target = self.target_encoder(frames)
-        target_semantic = self.target_head(target[:, : self.slots])
-        target_patches = self.patch_targets(target[:, self.slots :])
-
-        context = self.encoder(frames, visible)
+        """Equation 11. Numbers are those of the paper."""
+        settings, (visible, hidden) = self.settings.semantic, self.masks(frames)
+        target_semantic, target_patches = self.targets(frames)  # (3)
+        context = self.encoder(frames, visible)  # (2): [B, slots + visible, width]
         semantic, patches = self.head(context[:, : self.slots]), context[:, self.slots :]
-        with torch.autocast(frames.device.type, enabled=False):
-            codes = self.quantizer(semantic)
-        self._latest = torch.cat([semantic.detach(), target_semantic])
+        codes = self.quantized(semantic)  # (6, 7)
+        self._latest = torch.cat([semantic.detach(), target_semantic])  # both encoders feed the codebook (4)
 
         wanted = all_places(target_patches) if settings.s2p_everywhere else hidden
         s2p = self.s2p(codes.vectors, None, wanted, self.s2p_bias)
         p2s = self.p2s(patches, visible, all_places(semantic))
         p2p = self.p2p(patches, visible, hidden)
         return {
-            "s2p": self.distance(s2p, take(target_patches, wanted.flatten(1))),
-            "p2s": settings.p2s_weight * self.distance(p2s, target_semantic),
-            "p2p": settings.p2p_weight * self.distance(p2p, take(target_patches, hidden.flatten(1))),
+            "s2p": F.mse_loss(s2p, take(target_patches, wanted.flatten(1))),  # (8)
+            "p2s": settings.p2s_weight * F.mse_loss(p2s, target_semantic),  # (9)
+            "p2p": settings.p2p_weight * F.mse_loss(p2p, take(target_patches, hidden.flatten(1))),  # (10)
             "quantizer": codes.penalty,
         }
+
+    def targets(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the whole frames: the semantic tokens `[B, slots, dim]`, and the patches `[B, patches, width]`."""
+        tokens = self.target_encoder(frames)
+        return self.target_head(tokens[:, : self.slots]), self.patch_targets(tokens[:, self.slots :])
 
     def output_path(self) -> tuple[ViT, SemanticHead]:
         return self.target_encoder, self.target_head
@@ -64,7 +66,7 @@ class DiscreteJEPA(MaskedJEPA, SemanticTokenizer):
     def after_step(self, progress: float) -> None:
         super().after_step(progress)
         follow(self.target_head, self.head, self.settings.target_ema, progress)
-        self.quantizer.update(self._latest, progress)
+        self.update_codes(self._latest, progress)
 
     def departures(self) -> list[str]:
         losses = departures(self.settings.semantic, "s2p_everywhere", "p2s_weight", "p2p_weight")

@@ -2,6 +2,7 @@
 
 import math
 
+import torch.nn.functional as F
 from timm.layers import Mlp
 from torch import Tensor, nn
 
@@ -15,6 +16,8 @@ from jepagym.tokenizers.settings import TokenizerConfig
 
 
 class IJEPA(MaskedJEPA):
+    deterministic = True
+
     def __init__(self, spec: Spec, config: TokenizerConfig) -> None:
         super().__init__(spec, config)
         self.slots, self.dim = math.prod(self.grid), config.encoder.width
@@ -22,16 +25,22 @@ class IJEPA(MaskedJEPA):
         self.predictor = Predictor(config.predictor, self.dim, self.dim, self.patch_positions(), self.patch_positions())
 
     def loss(self, frames: Tensor) -> Losses:
+        """Equation 1 of the Discrete-JEPA paper. The regularisers are LIFS-JEPA's, and weigh nothing by default."""
         visible, hidden = self.masks(frames)
-        target = take(self.patch_targets(self.target_encoder(frames)), hidden.flatten(1))
-        context = self.encoder(frames, visible)
+        target = take(self.patch_targets(self.target_encoder(frames)), hidden.flatten(1))  # [B, hidden, width]
+        context = self.encoder(frames, visible)  # [B, visible, width]
         prediction = self.predictor(self.project(context, visible), visible, hidden)
-        error = self.distance(prediction, target)
+        error = F.mse_loss(prediction, target)  # (1)
         self._figures = {
             "prediction_loss": error.detach(),
             "embedding_variance": context.detach().mean(1).var(0).mean(),
         }
         return regularised(error, prediction, self.settings.weights)
+
+    @property
+    def unused_settings(self) -> list[str]:
+        of_operator = [] if hasattr(self, "operator") else ["lifs"]
+        return ["semantic", "quantizer", *of_operator, *self.settings.masks.unused()]
 
     def monitor(self) -> dict[str, float]:
         return {name: float(figure) for name, figure in self._figures.items()}

@@ -16,19 +16,19 @@ MAX_CONTRACTION = 0.9
 
 @config
 class LIFSConfig:
-    maps: PositiveInt = 6  # K
-    depth: PositiveInt = 2  # L
-    rank: PositiveInt | None = None  # of each matrix; None is full
-    residual: NonNegativeFloat = 0.1  # epsilon
-    gate: Literal["once", "each_step", "mean_token"] = "once"
-    temperature: PositiveFloat = 1.0
-    gumbel: bool = False
-    patch_bias: bool = False
-    rho: PositiveFloat = 0.9
-    spectral: Literal["excess", "two_sided", "normalise"] = "excess"
-    spectral_weight: NonNegativeFloat = 0.01
-    diversity_weight: NonNegativeFloat = 0.01
-    gamma: PositiveFloat = 1.0
+    maps: PositiveInt = 6  # K, the affine maps in the mixture
+    depth: PositiveInt = 2  # L, how often the mixture is applied
+    rank: PositiveInt | None = None  # of each matrix; null is full
+    residual: NonNegativeFloat = 0.1  # epsilon, the share of the state that skips a step
+    gate: Literal["once", "each_step", "mean_token"] = "once"  # when the mixture is chosen
+    temperature: PositiveFloat = 1.0  # of the gate's softmax
+    gumbel: bool = False  # sample the gate while training
+    patch_bias: bool = False  # an offset for each patch
+    rho: PositiveFloat = 0.9  # the spectral norm that the penalty allows
+    spectral: Literal["excess", "two_sided", "normalise"] = "excess"  # how norms are held
+    spectral_weight: NonNegativeFloat = 0.01  # of that penalty
+    diversity_weight: NonNegativeFloat = 0.01  # of the penalty on maps that are alike
+    gamma: PositiveFloat = 1.0  # how fast that falls with their distance
 
 
 class LIFSOperator(nn.Module):

@@ -17,13 +17,14 @@ class LIFSJEPA(IJEPA):
         self.operator = LIFSOperator(config.lifs, self.dim, self.dim, patches=self.slots)
 
     def loss(self, frames: Tensor) -> Losses:
+        """Line 16: I-JEPA's error (line 14) through `project`, its two regularisers, and the operator's two."""
         return {**super().loss(frames), **self.operator.penalties()}
 
     def project(self, context: Tensor, visible: Tensor) -> Tensor:
-        state = self.projector(context)
+        state = self.projector(context)  # line 6
         self._latest = state[:16].detach().float(), context[:16].detach().float()
         # The operator returns unit vectors. Rescaled, they meet the predictor's positions as I-JEPA's tokens do.
-        return math.sqrt(self.dim) * self.operator(state, context, visible)
+        return math.sqrt(self.dim) * self.operator(state, context, visible)  # lines 7 to 12
 
     def after_step(self, progress: float) -> None:
         super().after_step(progress)

@@ -21,7 +21,6 @@ class MaskedJEPA(nn.Module):
         self.masker = make_masks(settings.masks, self.grid)
         self.encoder = ViT(settings.encoder, self.grid, slots, anchor)
         self.target_encoder = frozen_copy(self.encoder)
-        self.distance = F.mse_loss if settings.distance == "l2" else F.smooth_l1_loss
 
     def before_training(self, frames: Tensor) -> None:
         self.encoder.fit_whitening(frames)

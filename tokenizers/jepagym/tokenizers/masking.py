@@ -16,16 +16,20 @@ Shape = tuple[int, int]
 
 @config
 class MaskConfig:
-    kind: Literal["random", "blocks"] = "random"
+    kind: Literal["random", "blocks"] = "random"  # hide scattered patches, or I-JEPA's blocks
     hidden: tuple[Share, Share] = (0.5, 0.7)  # random: the share of patches hidden
-    targets: PositiveInt = 4  # the rest are for blocks
-    target_area: tuple[Share, Share] = (0.15, 0.2)
-    target_aspect: tuple[float, float] = (0.75, 1.5)
-    context_area: tuple[Share, Share] = (0.85, 1.0)
+    targets: PositiveInt = 4  # blocks: how many are hidden
+    target_area: tuple[Share, Share] = (0.15, 0.2)  # blocks: the share of the image in each
+    target_aspect: tuple[float, float] = (0.75, 1.5)  # blocks: their height over their width
+    context_area: tuple[Share, Share] = (0.85, 1.0)  # blocks: the share of the image in the context
 
     def __post_init__(self) -> None:
         ranges = (self.hidden, self.target_area, self.target_aspect, self.context_area)
         require(all(low <= high for low, high in ranges), "each range must be [low, high]")
+
+    def unused(self) -> list[str]:
+        names = ["targets", "target_area", "target_aspect", "context_area"] if self.kind == "random" else ["hidden"]
+        return [f"masks.{name}" for name in names]
 
 
 class RandomMasks:

@@ -17,9 +17,9 @@ M = TypeVar("M", bound=nn.Module)
 
 @config
 class LossWeights:
-    prediction: NonNegativeFloat = 1.0
-    variance: NonNegativeFloat = 0.0
-    covariance: NonNegativeFloat = 0.0
+    prediction: NonNegativeFloat = 1.0  # of the prediction's error
+    variance: NonNegativeFloat = 0.0  # of the term that keeps each feature varying
+    covariance: NonNegativeFloat = 0.0  # of the term that keeps features apart
 
 
 def regularised(prediction_error: Tensor, predictions: Tensor, weights: LossWeights) -> Losses:

@@ -14,10 +14,10 @@ from jepagym.core.layers import CrossBlock, self_attention_blocks
 
 @config
 class PredictorConfig:
-    width: PositiveInt = 384
-    depth: PositiveInt = 6
-    heads: PositiveInt = 12
-    attention: Literal["self", "cross"] = "self"
+    width: PositiveInt = 384  # of the predictor's tokens
+    depth: PositiveInt = 6  # Transformer blocks
+    heads: PositiveInt = 12  # attention heads
+    attention: Literal["self", "cross"] = "self"  # cross lets queries attend to the context alone
 
     def __post_init__(self) -> None:
         require(self.width % self.heads == 0 == self.width % 4, "width must be a multiple of heads and of 4")

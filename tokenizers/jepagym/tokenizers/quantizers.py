@@ -18,27 +18,34 @@ from jepagym.core.errors import require
 from jepagym.core.interfaces import Codes
 
 SAME_DIRECTION = 1 - 1e-4  # a cosine
+ENTROPY_WEIGHT = 0.01
 
 
 @config
 class QuantizerConfig:
-    kind: Literal["vq", "soft", "fsq"] = "vq"
-    codes: PositiveInt = 1024
-    commitment: NonNegativeFloat = 0.25  # vq, as are the next four
-    ema: Share = 0.95
-    restart_below: NonNegativeFloat = 0.02  # tokens a step
-    restart_every: PositiveInt = 1
-    restart_until: Share = 1.0
-    temperature: PositiveFloat = 0.07  # soft, as are the next three
-    entropy: NonNegativeFloat = 0.01
-    lr: PositiveFloat | None = None  # a schedule of the codes' own
-    warmup: Share = 0.15
+    RETIRED = {"entropy": 0.01, "warmup": 0.15}
+
+    kind: Literal["vq", "soft", "fsq"] = "vq"  # the nearest code, a soft mixture, or finite scalars
+    codes: PositiveInt = 1024  # the size of the codebook
+    commitment: NonNegativeFloat = 0.25  # vq: the weight of a token's distance to its code
+    ema: Share = 0.95  # vq: the momentum of the codes
+    restart_below: NonNegativeFloat = 0.02  # vq: a code with fewer tokens a step is restarted
+    restart_every: PositiveInt = 1  # vq: steps between restarts
+    restart_until: Share = 1.0  # vq: the share of training in which they happen
+    temperature: PositiveFloat = 0.07  # soft: of the softmax over codes
+    lr: PositiveFloat | None = None  # soft: a learning rate of the codes' own
     refit: bool = False  # choose the codes afresh after training (vq and soft)
-    refit_rounds: NonNegativeInt = 0  # of spherical k-means
+    refit_rounds: NonNegativeInt = 0  # of spherical k-means, in that choice
 
     def __post_init__(self) -> None:
         require(2 <= self.codes <= 65_536, "codes must be from 2 to 65,536")
         require(self.kind != "fsq" or self.codes.bit_count() == 1, "fsq needs a power of two for codes")
+
+    def unused(self) -> list[str]:
+        of_vq = ["commitment", "ema", "restart_below", "restart_every", "restart_until"]
+        of_soft = ["temperature", "lr"]
+        names = {"vq": of_soft, "soft": of_vq, "fsq": [*of_vq, *of_soft, "refit", "refit_rounds"]}[self.kind]
+        return [f"quantizer.{name}" for name in names]
 
 
 class CosineCodebook(nn.Module):
@@ -128,7 +135,7 @@ class SoftVQ(CosineCodebook):
         # Each token should be sure of its code, and the batch should use them all.
         penalty = _entropy(weights).mean() - _entropy(averaged(weights.flatten(0, -2).mean(dim=0)))
         vectors = self.scale * weights @ F.normalize(self.codes)
-        return Codes(vectors, weights.max(dim=-1).indices, self.settings.entropy * penalty)
+        return Codes(vectors, weights.max(dim=-1).indices, ENTROPY_WEIGHT * penalty)
 
 
 class FSQ(nn.Module):

@@ -1,14 +1,17 @@
 """The path from an encoder's semantic outputs to discrete tokens."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from jepagym.core.config import departures
-from jepagym.core.interfaces import Tokens
+from jepagym.core.interfaces import Codes, Tokens
 from jepagym.core.layers import Grid, anchors, cell_centres
-from jepagym.tokenizers.quantizers import FSQ, VQ, SoftVQ
 from jepagym.tokenizers.settings import SemanticConfig, TokenizerConfig
 from jepagym.tokenizers.vit import ViT
+
+CODE_WARMUP = 0.15  # the share of steps, where learned codes have a schedule of their own
 
 
 class SemanticHead(nn.Module):
@@ -35,11 +38,25 @@ class SemanticTokenizer(nn.Module):
     """What Discrete-JEPA and its controls share: how they encode, and what is fitted once training is over."""
 
     settings: TokenizerConfig
-    quantizer: VQ | SoftVQ | FSQ
+    quantizer: Any  # ours, or a user's `Quantizer`
+    deterministic = True
     slots: int
 
     def output_path(self) -> tuple[ViT, SemanticHead]:
         raise NotImplementedError
+
+    @property
+    def unused_settings(self) -> list[str]:
+        settings = self.settings
+        return ["projector", "weights", "lifs", *settings.masks.unused(), *settings.quantizer.unused()]
+
+    def quantized(self, semantic: Tensor) -> Codes:
+        with torch.autocast(semantic.device.type, enabled=False):
+            return self.quantizer(semantic)
+
+    def update_codes(self, semantic: Tensor, progress: float) -> None:
+        if hasattr(self.quantizer, "update"):
+            self.quantizer.update(semantic, progress)
 
     def encode(self, frames: Tensor) -> Tokens:
         encoder, head = self.output_path()
@@ -54,13 +71,13 @@ class SemanticTokenizer(nn.Module):
             encoder, head = self.output_path()
             semantic = torch.cat([encoder(part)[:, : self.slots] for part in frames.split(128)])
             head.calibrate(semantic)
-            if self.settings.quantizer.refit:
+            if self.settings.quantizer.refit and hasattr(self.quantizer, "refit"):
                 self.quantizer.refit(head(semantic))
 
     def own_schedules(self) -> list[tuple[list[nn.Parameter], float, float]]:
         settings = self.settings.quantizer
         learned = [parameter for parameter in self.quantizer.parameters() if parameter.requires_grad]
-        return [(learned, settings.lr, settings.warmup)] if learned and settings.lr else []
+        return [(learned, settings.lr, CODE_WARMUP)] if learned and settings.lr else []
 
     def semantic_departures(self) -> list[str]:
         kind = self.settings.quantizer.kind

@@ -16,26 +16,27 @@ from jepagym.tokenizers.vit import EncoderConfig
 
 @config
 class SemanticConfig:
-    slots: PositiveInt = 32
-    dim: PositiveInt = 96
-    batch_norm: bool = False  # before the quantizer, for each slot and dimension
+    slots: PositiveInt = 32  # semantic tokens in a frame
+    dim: PositiveInt = 96  # of each semantic token
+    batch_norm: bool = False  # normalise each slot and dimension before the quantizer
     anchor: NonNegativeFloat = 0.0  # attention bias of a semantic token, for each cell of distance from its place
-    s2p_everywhere: bool = False  # predict visible patches too
-    p2s_weight: NonNegativeFloat = 1.0
-    p2p_weight: NonNegativeFloat = 1.0
+    s2p_everywhere: bool = False  # semantic tokens predict the visible patches too
+    p2s_weight: NonNegativeFloat = 1.0  # of the loss from patches to semantic tokens
+    p2p_weight: NonNegativeFloat = 1.0  # of the loss from patches to hidden patches
 
 
 @config
 class TokenizerConfig:
+    RETIRED = {"distance": "l2"}
+
     encoder: EncoderConfig = EncoderConfig()
     predictor: PredictorConfig = PredictorConfig()
     masks: MaskConfig = MaskConfig()
-    target_ema: tuple[Share, Share] = (0.996, 1.0)  # at the start and the end of training
-    centre_targets: Literal["no", "position", "position_and_image"] = "no"
-    distance: Literal["l2", "smooth_l1"] = "l2"
+    target_ema: tuple[Share, Share] = (0.996, 1.0)  # the target encoder's momentum, at the start and the end
+    centre_targets: Literal["no", "position", "position_and_image"] = "no"  # means taken out of the patch targets
     train: TrainConfig = TrainConfig()
     # ijepa and lifs_jepa
-    projector: NonNegativeInt = 0  # its hidden width; 0 for none
+    projector: NonNegativeInt = 0  # the hidden width of an MLP before the predictor; 0 for none
     weights: LossWeights = LossWeights()
     lifs: LIFSConfig = LIFSConfig()
     # discrete_jepa

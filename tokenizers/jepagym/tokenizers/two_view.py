@@ -22,15 +22,15 @@ PRINTED_WEIGHTS = LossWeights(prediction=1, variance=25, covariance=1)
 
 @config
 class TwoViewConfig:
-    encoder: Literal["cnn", "resnet18"] = "cnn"
+    encoder: Literal["cnn", "resnet18"] = "cnn"  # the network
     widths: tuple[PositiveInt, ...] = (32, 64, 128, 256)  # of the cnn's layers
-    strides: tuple[PositiveInt, ...] = (1, 2, 2, 2)
+    strides: tuple[PositiveInt, ...] = (1, 2, 2, 2)  # of the cnn's layers
     probe_grids: tuple[PositiveInt, ...] = (1,)  # cnn: probes read this many last layers, each pooled to its grid
     hidden: PositiveInt = 512  # of the projector and the predictor
-    dim: PositiveInt = 256
-    target_ema: tuple[Share, Share] = (0.99, 0.999)
-    objective: Literal["cosine", "infonce"] = "cosine"
-    temperature: PositiveFloat = 0.2  # infonce
+    dim: PositiveInt = 256  # of the embedding
+    target_ema: tuple[Share, Share] = (0.99, 0.999)  # the target's momentum, at the start and the end
+    objective: Literal["cosine", "infonce"] = "cosine"  # the prediction's error
+    temperature: PositiveFloat = 0.2  # of infonce
     weights: LossWeights = PRINTED_WEIGHTS
     matched_mlp: bool = False  # two_view_jepa: an MLP with the operator's number of parameters, in its place
     lifs: LIFSConfig = LIFSConfig()

@@ -15,15 +15,15 @@ from jepagym.core.layers import Grid, anchors, cell_centres, learned_table, patc
 
 @config
 class EncoderConfig:
-    patch: PositiveInt = 8
-    width: PositiveInt = 768
-    depth: PositiveInt = 12
-    heads: PositiveInt = 12
-    mlp_ratio: PositiveFloat = 4.0
-    pad: bool = False  # frames that don't divide into patches, at the right and the bottom
-    positions: Literal["sincos", "learned"] = "sincos"
+    patch: PositiveInt = 8  # the side of a patch, in pixels
+    width: PositiveInt = 768  # of each token
+    depth: PositiveInt = 12  # Transformer blocks
+    heads: PositiveInt = 12  # attention heads
+    mlp_ratio: PositiveFloat = 4.0  # a block's hidden width, over its width
+    pad: bool = False  # pad frames that don't divide into patches, at the right and the bottom
+    positions: Literal["sincos", "learned"] = "sincos"  # the position embedding
     position_std: PositiveFloat = 0.02  # of learned positions
-    whiten: bool = False  # ZCA on the RGB channels
+    whiten: bool = False  # equalise the RGB channels by ZCA
     locality: NonNegativeFloat = 0.0  # attention bias of a patch, for each cell of distance
 
     def __post_init__(self) -> None:

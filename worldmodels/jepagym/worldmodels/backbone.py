@@ -1,4 +1,7 @@
-"""Networks from a context `[B, context, slots, ...]` to outputs `[B, block, slots, outputs]`."""
+"""Networks from a context `[B, context, slots, ...]` to outputs `[B, block, slots, outputs]`.
+
+A `cue` `[B, context, width]` carries the actions, in a world that has them.
+"""
 
 from collections.abc import Callable
 
@@ -46,8 +49,10 @@ class SlotBackbone(nn.Module):
         self.encoder = Encoder(settings, 1, settings.width)
         self.head = nn.Linear(settings.width, outputs)
 
-    def forward(self, context: Tensor) -> Tensor:
+    def forward(self, context: Tensor, cue: Tensor | None) -> Tensor:
         tokens = self.embed(context) + self.time + self.slot
+        if cue is not None:
+            tokens = tokens + cue[:, :, None]
         return self.head(self.encoder(tokens.flatten(1, 2)).view_as(tokens)[:, -self.block :])
 
 
@@ -64,8 +69,10 @@ class FrameBackbone(nn.Module):
         self.encoder = mixer(settings, spec.context, settings.width)
         self.heads = nn.Linear(settings.width, self.slots * outputs)
 
-    def forward(self, context: Tensor) -> Tensor:
+    def forward(self, context: Tensor, cue: Tensor | None) -> Tensor:
         frames = self.embed(context).sum(dim=2) if self.reads == "indices" else self.embed(context.flatten(2))
+        if cue is not None:
+            frames = frames + cue
         return self.heads(self.encoder(frames)[:, -self.block :]).unflatten(-1, (self.slots, -1))
 
 
@@ -100,12 +107,14 @@ class TwoPathBackbone(nn.Module):
         self.head = nn.Linear(width, outputs)
         self.to_code = nn.Linear(width, spec.dim, bias=False) if tied else None
 
-    def forward(self, context: Tensor, slots: Tensor | None = None) -> Tensor:
+    def forward(self, context: Tensor, cue: Tensor | None, slots: Tensor | None = None) -> Tensor:
         """With `slots` `[B, n]`, outputs for only those."""
         tokens, described = self._embed(context)
         changes = described - described[:, : self.context].mean(dim=1, keepdim=True)  # [B, T, slots, wide]
         frames = self.frame_path(self.pool(torch.cat([changes.sum(dim=2), changes.max(dim=2).values], dim=-1)))
 
+        if cue is not None:
+            tokens = tokens + cue[:, :, None]
         tracks = tokens.transpose(1, 2)  # [B, slots, T, width]
         if slots is not None:
             tracks = tracks[torch.arange(len(tracks))[:, None], slots]

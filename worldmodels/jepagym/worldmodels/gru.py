@@ -34,10 +34,15 @@ class Recurrent(BlockModel):
         super().__init__(spec, replace(config, layout="frame") if config.layout == "slot" else config, GRULayers)
         self.frames_read = spec.context + spec.block - 1  # teacher forcing
 
-    def predict(self, context: Tokens) -> Tensor:
+    def make_cue(self, size: int) -> nn.Module:
+        """Each frame hears of the action that follows it."""
+        return nn.Linear(size, self.settings.width)
+
+    def predict(self, context: Tokens, actions: Tensor | None = None) -> Tensor:
         inputs, frames = self.standardised(context, self.reads), []
         for _ in range(self.spec.block):
-            frames.append(self.choose(self(inputs)[:, -1:]))
+            so_far = None if actions is None else actions[:, : inputs.shape[1]]
+            frames.append(self.choose(self(inputs, so_far)[:, -1:]))
             latest = frames[-1] if self.reads == "indices" else self.standardise(frames[-1])
             inputs = torch.cat([inputs, latest], dim=1)
         return torch.cat(frames, dim=1)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from jepagym.core.config import config, departures
+from jepagym.core.config import config
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Form, Losses, Spec
 from jepagym.core.layers import CrossBlock, Grid, Standardise, anchors, cell_centres, learned_table, patchify
@@ -22,18 +22,18 @@ CACHED_LOGITS = 300_000  # made at a time when decoding, so that they are read b
 
 @config
 class DecoderConfig:
-    patch: PositiveInt = 8
-    width: PositiveInt = 64
-    depth: PositiveInt = 3
-    heads: PositiveInt = 4
-    mlp_ratio: PositiveFloat = 4.0
-    position_std: PositiveFloat = 0.02
+    patch: PositiveInt = 8  # the side of a patch, in pixels
+    width: PositiveInt = 64  # of each token
+    depth: PositiveInt = 3  # cross-attention blocks
+    heads: PositiveInt = 4  # attention heads
+    mlp_ratio: PositiveFloat = 4.0  # a block's hidden width, over its width
+    position_std: PositiveFloat = 0.02  # of the position embeddings at the start
     locality: NonNegativeFloat = 0.0  # attention bias for each patch of distance, where slots lie on a square lattice
     skip: bool = False  # each pixel of the empty scene adds to its own logits
     neighbours: bool = False  # after each block, a patch hears from the eight around it
     query_norm: bool = False  # a LayerNorm on the queries before their positions are added
     embed_indices: bool = False  # discrete tokens enter as indices, not as code vectors
-    standardise: bool = False  # vectors, for each slot and dimension
+    standardise: bool = False  # standardise vectors for each slot and dimension
     components: PositiveInt | None = None  # vectors enter as this many whitened principal components of a frame
     input_noise: NonNegativeFloat = 0.0  # std, on vectors in training
     train: TrainConfig = TrainConfig()
@@ -126,10 +126,6 @@ class PixelDecoder(nn.Module):
         """From `[B, patches, pixels, ...]` to `[B, H, W, ...]`."""
         cells = patches.unflatten(2, (self.settings.patch, -1)).unflatten(1, self.grid).transpose(2, 3)
         return cells.flatten(3, 4).flatten(1, 2)[:, : self.size[0], : self.size[1]]
-
-    def departures(self) -> list[str]:
-        own = ("embed_indices",) if self.form == "indices" else ("standardise", "components", "input_noise")
-        return departures(self.settings, "position_std", "locality", "skip", "neighbours", "query_norm", *own)
 
 
 class ColourDecoder(PixelDecoder):

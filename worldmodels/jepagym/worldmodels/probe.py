@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from jepagym.core.config import config, departures
+from jepagym.core.config import config
 from jepagym.core.interfaces import Losses
 from jepagym.core.layers import Standardise
 from jepagym.core.training import TrainConfig
@@ -15,9 +14,10 @@ from jepagym.core.training import TrainConfig
 
 @config
 class ProbeConfig:
+    RETIRED = {"input_noise": 0.0}
+
     concat: bool = False  # decode from all tokens, and report the published pooled probe beside it
-    standardise: bool = False
-    input_noise: NonNegativeFloat = 0.0  # std, in training
+    standardise: bool = False  # standardise each feature
     train: TrainConfig = TrainConfig()
 
 
@@ -33,8 +33,6 @@ class FactorProbe(nn.Module):
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, ...]:
         features = self.standardise(self._features(vectors))
-        if self.training and self.settings.input_noise:
-            features = features + self.settings.input_noise * torch.randn_like(features)
         return self.linear(features).split(list(self.factors.values()), dim=-1)
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Losses:
@@ -48,9 +46,6 @@ class FactorProbe(nn.Module):
 
     def classify(self, vectors: Tensor) -> Tensor:
         return torch.stack([logits.argmax(dim=-1) for logits in self(vectors)], dim=-1)
-
-    def departures(self) -> list[str]:
-        return ["concat=True"] * (not self.pooled) + departures(self.settings, "standardise", "input_noise")
 
     def _features(self, vectors: Tensor) -> Tensor:
         return vectors.mean(dim=1) if self.pooled else vectors.flatten(1)

@@ -1,8 +1,8 @@
-"""Representation to representation: vectors are regressed, and fed back as they are."""
+"""Representation to representation (Discrete-JEPA, appendix B.1.2): vectors are regressed, and fed back as they are."""
 
 from torch import Tensor
 
-from jepagym.core.interfaces import Form
+from jepagym.core.interfaces import Form, Losses, Tokens
 from jepagym.worldmodels.block_model import BlockModel
 
 
@@ -10,13 +10,18 @@ class R2RConcat(BlockModel):
     reads: Form = "vectors"
     predicts: Form = "vectors"
 
-    def errors(self, outputs: Tensor, future: Tensor) -> Tensor:
-        return (outputs - future).square().mean(dim=-1)
+    def loss(self, clip: Tokens, actions: Tensor | None = None) -> Losses:
+        """Squared error of the next block's vectors."""
+        context, future = self.corrupted_context(clip), self.future(clip)
+        vectors = self(context, actions, future.slots)  # [B, block, slots, dim]
+        return {"prediction": future.mean((vectors - future.values).square().mean(dim=-1))}
 
     def choose(self, outputs: Tensor) -> Tensor:
         return self.standardise.undo(outputs)
 
 
 class R2RAvgPool(R2RConcat):
+    """The same, on one token a frame: the mean of its vectors."""
+
     reads: Form = "mean"
     predicts: Form = "mean"

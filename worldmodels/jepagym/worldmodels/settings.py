@@ -12,19 +12,19 @@ from jepagym.core.training import TrainConfig
 @config
 class WorldModelConfig:
     layout: Literal["slot", "frame", "two_path"] = "slot"  # one token a slot, one a frame, or a path for each
-    width: PositiveInt = 768
-    depth: PositiveInt = 2
-    heads: PositiveInt = 4
-    mlp_ratio: PositiveFloat = 4.0
-    position_std: PositiveFloat = 0.02
-    standardise: bool = False  # vectors, for each slot and dimension, with a LayerNorm after their projection
+    width: PositiveInt = 768  # of each token
+    depth: PositiveInt = 2  # blocks
+    heads: PositiveInt = 4  # attention heads
+    mlp_ratio: PositiveFloat = 4.0  # a block's hidden width, over its width
+    position_std: PositiveFloat = 0.02  # of the position embeddings at the start
+    standardise: bool = False  # standardise vectors for each slot and dimension, and normalise their projection
     components: PositiveInt | None = None  # read, and regress, this many whitened principal components of a frame
     input_noise: NonNegativeFloat = 0.0  # std, on input vectors in training
     blend: Share = 0.0  # the most by which an input frame's vectors move towards another frame's, in training
     replace: Share = 0.0  # of input tokens, by another frame's, in training
     swap: Share = 0.0  # of input tokens, by their own slot's at another time, in training
     requantize: NonNegativeFloat = 0.0  # std of noise under which half the input indices are chosen again
-    vary_corruption: bool = False  # scale those five by 0 to 2 for each clip, and leave one clip in four clean
+    vary_corruption: bool = False  # scale all corruption by 0 to 2 for each clip, and leave one clip in four clean
     loss_slots: PositiveInt | None = None  # two_path: train on this many random slots of each clip
     steady_weight: PositiveFloat = 1.0  # of the loss on a slot that doesn't change within its clip
     train: TrainConfig = TrainConfig()

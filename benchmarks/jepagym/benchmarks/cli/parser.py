@@ -72,7 +72,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seed-arg", **TAKES["NAME..."], help="an --arg that names each seed's checkpoint, and so may differ")
     add(
         "--declare",
-        **PAIRS | {"action": Declarations},
+        nargs="+",
+        action=Declarations,
+        metavar="KEY=VALUE",
         help="authors, url, description; an outside model's clip_length, uses_labels, ...",
     )
     add("--out", required=True, metavar="FILE.json", help="the file to write")

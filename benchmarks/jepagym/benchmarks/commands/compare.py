@@ -9,11 +9,13 @@ import numpy as np
 from jepagym.benchmarks.readouts import ItemValues, Readouts, read_readouts
 from jepagym.benchmarks.reports.plots import Estimate, interval_panels
 from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, require_same_conditions, short_key
-from jepagym.benchmarks.scoring.bootstrap import interval, resampled_means
+from jepagym.benchmarks.scoring.bootstrap import FEWEST_CLUSTERS, are_enough, interval, resampled_means
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import require
-from jepagym.leaderboards.schema import Figure
+from jepagym.leaderboards.schema import Entry, Figure
+from jepagym.leaderboards.ranking import unfair
+from jepagym.envs.world import Ints
 from jepagym.leaderboards.tables import Cell, Column, Table, figure_cell
 
 
@@ -26,8 +28,15 @@ class Difference:
     metric: str
     step: int | None
     mean: float
-    low: float
-    high: float
+    low: float | None  # of the 95% interval; None where there are too few independent episodes for one
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Side:
+    title: str
+    entry: Entry
+    values: ItemValues
 
 
 @dataclass(frozen=True)
@@ -41,13 +50,15 @@ def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
     """Compare each entry with the first run's entry of the same name, or else with the first run's first entry."""
     require(runs, "Name the runs to compare.")
     opened = [open_run(run) for run in runs]
+    require(
+        len({run.folder.resolve() for run in opened}) == len(opened),
+        "A run is named twice. Name each once, and give each model an --out of its own.",
+    )
     require_same_conditions(opened)
     readouts = [read_readouts(run) for run in opened]
-    differences = [
-        difference
-        for model, baseline, ours, theirs in _pairs(opened, readouts)
-        for difference in _differences(model, baseline, ours, theirs, readouts[0])
-    ]
+    pairs, track = list(_pairs(opened, readouts)), opened[0].results.track
+    differences = [difference for pair in pairs for difference in _differences(*pair, readouts[0])]
+    notes = {pair[0].title: list(_cautions(*pair, track, readouts[0].clusters)) for pair in pairs}
     require(differences, "These runs have no two models with figures to pair. Name another run.")
 
     folder = Path(out or Path("runs", "compare", short_key([str(run.folder) for run in opened])))
@@ -56,27 +67,26 @@ def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
     files.write(folder / "comparison.csv", csv_text([header, *map(astuple, differences)]))
     panels: dict[str, list[Estimate]] = {}
     for each in shown:
-        estimate = Estimate(each.model, each.mean, (each.low, each.high))
+        estimate = Estimate(each.model, each.mean, _bounds(each) or [each.mean] * 2)
         panels.setdefault(str(Column(each.metric, each.step)), []).append(estimate)
     files.write(folder / "comparison.png", interval_panels(panels, "difference from its baseline"))
-    return Comparison(folder, differences, list(_tables(shown)))
+    return Comparison(folder, differences, list(_tables(shown, notes)))
 
 
-def _pairs(runs: list[Run], readouts: list[Readouts]) -> Iterator[tuple[str, str, ItemValues, ItemValues]]:
-    def title(run: Run, name: str) -> str:
-        return f"{name} ({run.folder})" if len(runs) > 1 else name
+def _pairs(runs: list[Run], readouts: list[Readouts]) -> Iterator[tuple[Side, Side]]:
+    def side(place: int, name: str) -> Side:
+        title = f"{name} ({runs[place].folder})" if len(runs) > 1 else name
+        return Side(title, runs[place].results.entry(name), readouts[place].entries[name])
 
     first = runs[0].results.entries[0].name
-    for run, own in zip(runs, readouts, strict=True):
+    for place, run in enumerate(runs):
         for name in (entry.name for entry in run.results.entries if entry.kind != "reference"):
-            baseline = name if run is not runs[0] and name in readouts[0].entries else first
-            if run is not runs[0] or name != first:
-                yield title(run, name), title(runs[0], baseline), own.entries[name], readouts[0].entries[baseline]
+            if place or name != first:
+                yield side(place, name), side(0, name if place and name in readouts[0].entries else first)
 
 
-def _differences(
-    model: str, baseline: str, ours: ItemValues, theirs: ItemValues, shared: Readouts
-) -> Iterator[Difference]:
+def _differences(model: Side, baseline: Side, shared: Readouts) -> Iterator[Difference]:
+    ours, theirs = model.values, baseline.values
     for metric in (metric for metric in ours.summaries if metric in theirs.summaries):
         first, second = ours.summaries[metric], theirs.summaries[metric]
         # Both get the same episodes in each resample. Their seeds have nothing in common, and are drawn apart.
@@ -84,7 +94,8 @@ def _differences(
         means = first.mean(axis=(0, 1)) - second.mean(axis=(0, 1))
         for step, mean, column in zip([None, *shared.steps], means, resamples.T, strict=False):
             if np.isfinite(mean):
-                yield Difference(model, baseline, metric, step, float(mean), *interval(column))
+                low, high = interval(column) if are_enough(shared.clusters) else (None, None)
+                yield Difference(model.title, baseline.title, metric, step, float(mean), low, high)
 
 
 def _headlines(differences: list[Difference]) -> list[Difference]:
@@ -96,15 +107,35 @@ def _headlines(differences: list[Difference]) -> list[Difference]:
     return list(shown.values())
 
 
-def _tables(shown: list[Difference]) -> Iterator[Table]:
+def _bounds(difference: Difference) -> list[float] | None:
+    return None if difference.low is None or difference.high is None else [difference.low, difference.high]
+
+
+def _excludes_zero(difference: Difference) -> str:
+    if (bounds := _bounds(difference)) is None:
+        return "unknown"
+    return "no" if bounds[0] <= 0 <= bounds[1] else "yes"
+
+
+def _cautions(model: Side, baseline: Side, track: str, clusters: Ints) -> Iterator[str]:
+    if not are_enough(clusters):
+        yield f"No interval: that needs {FEWEST_CLUSTERS} or more independent episodes."
+    if model.entry.provenance is not None and model.entry.provenance == baseline.entry.provenance:
+        yield "By their records these are one model, with the same weights."
+    for side in (model, baseline):
+        if side.entry.kind != "reference" and (reason := unfair(side.entry, track)):
+            yield f"{side.title} is no fair rival: {reason}."
+
+
+def _tables(shown: list[Difference], notes: dict[str, list[str]]) -> Iterator[Table]:
     for model, baseline in dict.fromkeys((each.model, each.baseline) for each in shown):
         rows = [
             [
                 Cell(str(Column(each.metric, each.step))),
-                figure_cell(Figure(mean=each.mean, ci95=[each.low, each.high]), each.metric, interval=True),
-                Cell("no" if each.low <= 0 <= each.high else "yes"),
+                figure_cell(Figure(mean=each.mean, ci95=_bounds(each)), each.metric, interval=True),
+                Cell(_excludes_zero(each)),
             ]
             for each in shown
             if each.model == model
         ]
-        yield Table(f"{model} less {baseline}", ["metric", "difference [95%]", "excludes zero"], rows)
+        yield Table(f"{model} less {baseline}", ["metric", "difference [95%]", "excludes zero"], rows, notes[model])

@@ -9,7 +9,7 @@ from jepagym.benchmarks.run_folder import AnyPath
 from jepagym.benchmarks.tracks.base import Recomputed, builtin_track
 from jepagym.core.errors import InputError, require, unknown
 from jepagym.envs import PROTOCOL
-from jepagym.leaderboards.ranking import Standing
+from jepagym.leaderboards.ranking import Standing, unfair
 from jepagym.leaderboards.schema import Figure, Metric
 from jepagym.leaderboards.submission import Submission, read_submission
 from jepagym.leaderboards.tables import Cell, Column, Table
@@ -34,8 +34,10 @@ def verify(
 
 
 def check(submission: Submission, sources: Sequence[Path] = (), lpips_weights: Path | None = None) -> Standing:
-    require(submission.protocol == PROTOCOL, f"protocol is {submission.protocol!r}, not {PROTOCOL!r}. Upgrade jepagym.")
-    found = builtin_track(submission.track).recompute(submission, sources, lpips_weights)
+    track = builtin_track(submission.track)
+    protocol = getattr(track, "protocol", PROTOCOL)
+    require(submission.protocol == protocol, f"protocol is {submission.protocol!r}, not {protocol!r}. Upgrade jepagym.")
+    found = track.recompute(submission, sources, lpips_weights)
     stated = {name: metric for name, metric in submission.entry.metrics.items() if metric is not None}
     missing = [name for name in found.metrics if name not in stated]
     for name, metric in stated.items():
@@ -61,7 +63,8 @@ def verdict(standing: Standing) -> Table:
             how = "recomputed" if name in standing.recomputed else "as reported"
             rows.append([Cell(str(column)), column.cell(submission.entry), Cell(how)])
     note = f"It will not be ranked: {standing.unranked}." if standing.unranked else "It can go on the leaderboard."
-    return Table(f"{submission.name} on {submission.track} passes", ["metric", "figure", "checked"], rows, [note])
+    notes = [note, *submission.entry.notes]
+    return Table(f"{submission.name} on {submission.track} passes", ["metric", "figure", "checked"], rows, notes)
 
 
 def _compare(name: str, stated: Metric, found: Metric) -> Iterator[str]:
@@ -97,4 +100,4 @@ def _unranked(submission: Submission, found: Recomputed, missing: list[str]) -> 
         return "a smoke run"
     if submission.split != "test":
         return "scored on val"
-    return found.unranked or (f"incomplete: it lacks {missing[0]}" if missing else None)
+    return found.unranked or (f"incomplete: it lacks {missing[0]}" if missing else unfair(submission.entry, submission.track))

@@ -87,8 +87,7 @@ def checked_chunks(what: str, parts: Any, shape: tuple[int, ...], vocabulary: in
     """One tensor or an iterable of them, which along time must add up to `shape`."""
     if not isinstance(parts, Iterable) or hasattr(parts, "shape"):
         check_tensor(what, parts, shape, vocabulary)
-        yield parts
-        return
+        parts = [parts]
     remedy, steps = f"Give chunks of time that add up to the shape {shape}.", 0
     for part in parts:
         length = part.shape[1] if getattr(part, "ndim", 0) == len(shape) else 1

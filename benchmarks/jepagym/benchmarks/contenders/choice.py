@@ -119,12 +119,12 @@ class Choice:
             taken += models
 
     def _staged(self, arena: Arena, seeds: list[int]) -> list[Staged]:
-        contenders, skipped = [], []
+        contenders, skipped, quantizers = [], [], list[Plugin | None](self.plugins["quantizer"])
         for tokenizer in self.plugins["tokenizer"]:
             models = self.pairs[tokenizer.name]
             first_only = models is self.plugins["world_model"] and self.best_suited
             recipes = {model.name: resolve_recipe(self.layers, tokenizer.name, model.name) for model in models}
-            for quantizer in self.plugins["quantizer"] or [None]:
+            for quantizer in quantizers or [None]:
                 family = Family(arena, tokenizer, models, recipes, quantizer, first_only)
                 pipelines = family.pipelines(seeds[0])
                 contenders += [Staged(pipeline.name, seeds, family, name) for name, pipeline in pipelines.items()]

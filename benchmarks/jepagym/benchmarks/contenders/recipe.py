@@ -59,7 +59,7 @@ def resolve_recipe(layers: Sequence[Settings], *models: str) -> Recipe:
 def resolve_method(plugin: Plugin, layers: Sequence[Settings]) -> Any:
     """`method.KEY` holds for every method that has that key, and `NAME.KEY` for one."""
     defaults = (plugin.config_class or MethodConfig)()
-    known, changes = flatten(as_dict(defaults)), {}
+    known, changes = flatten(as_dict(defaults)), dict[str, Any]()
     for layer in layers:
         changes |= {key: value for key, value in _under("method", layer).items() if key in known}
         changes |= _under(plugin.name, layer) if plugin.builtin else {}

@@ -89,7 +89,7 @@ class SavedRun:
         arena = Arena(ground, recipe.data, device)
         parts = {role: self._plugin(role, name) for role, name in saved.parts.items()}
         if method := parts.get("method"):
-            settings = from_stored(method.config_class or MethodConfig, saved.method or {})
+            settings: Any = from_stored(method.config_class or MethodConfig, saved.method or {})
             return Joint(saved.name, [saved.seed], arena, method, settings, recipe).model(saved.seed)
         world_model = parts["world_model"]
         family = Family(arena, parts["tokenizer"], [world_model], {world_model.name: recipe}, parts.get("quantizer"))

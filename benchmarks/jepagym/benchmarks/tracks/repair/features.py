@@ -17,8 +17,8 @@ from jepagym.benchmarks.tracks.repair.metrics import estimate, point
 from jepagym.core.console import progress
 from jepagym.core.runtime import seeded
 from jepagym.core.training import endless
+from jepagym.leaderboards.metrics import REPAIR_METRICS
 from jepagym.leaderboards.schema import Metric
-from jepagym.leaderboards.tables import REPAIR_METRICS
 
 NAMES = REPAIR_METRICS[REPAIR_METRICS.index("selectivity") :]
 SMALL_DICTIONARY_SHARE = 0.08

@@ -7,8 +7,8 @@ from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.core.errors import require
+from jepagym.leaderboards.metrics import REPAIR_METRICS
 from jepagym.leaderboards.submission import Submission
-from jepagym.leaderboards.tables import REPAIR_METRICS
 
 
 class RepairTrack:

@@ -40,7 +40,7 @@ class Examiner:
         label = f"{name}, seed {seed}" if entrant.stages else name
         with seeded(seed, "scoring"):
             scores = forecast(self.scorer, entrant.forecaster, label)
-            ceiling = entrant.reconstruction and self._ceiling(entrant.reconstruction, label)
+            ceiling = self._ceiling(entrant.reconstruction, label) if entrant.reconstruction else None
             variants = {
                 kind: forecast(Scorer(self.scorer.exam), forecaster, f"{label}, {kind} probe")
                 for kind, forecaster in entrant.variants.items()
