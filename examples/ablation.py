@@ -47,10 +47,10 @@ PUBLISHED = {
 SHORT = {"data.episodes": 4000, "world_model.train.steps": 600, "scoring.lpips": "off"}
 
 
-def row(added, budget=SHORT, preset="quick"):
+def row(added, budget=SHORT, preset="quick", episodes=128, horizon=200):
     """The entry with the first `added` groups of departures."""
     off = {key: value for group in list(PUBLISHED.values())[added:] for key, value in group.items()}
-    exam = {"split": "val", "episodes": 128, "horizon": 200}
+    exam = {"split": "val", "episodes": episodes, "horizon": horizon}
     done = run("blinking_ball_hard", preset=preset, tokenizer="discrete_jepa", settings=budget | off, **exam)
     return done.results.entries[0]
 

@@ -15,6 +15,7 @@ class CellColours:
 
     dim = 3
     vocabulary = 8
+    deterministic = True  # which allows the diagnostic `right_for_ever`
 
     def __init__(self, grid: int = 2) -> None:
         self.grid, self.slots = grid, grid**2

@@ -58,6 +58,19 @@ def cli(here, capsys):
 
 
 @pytest.fixture(scope="session")
+def board(tmp_path_factory):
+    """Our own results, verified once. Their site is in `board_site`."""
+    from jepagym.benchmarks import leaderboard
+
+    return leaderboard(html=tmp_path_factory.getbasetemp() / "site")
+
+
+@pytest.fixture(scope="session")
+def board_site(board, tmp_path_factory):
+    return tmp_path_factory.getbasetemp() / "site"
+
+
+@pytest.fixture(scope="session")
 def page():
     """A page in a real browser, which fails the test on any script error or request to the network."""
     from shutil import which

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -6,57 +7,120 @@ import pytest
 
 from tests.conftest import ROOT
 
-MAY_IMPORT = {
-    "core": ["core"],
-    "envs": ["envs", "core"],
-    "leaderboards": ["leaderboards", "core"],
-    "tokenizers": ["tokenizers", "core"],
-    "worldmodels": ["worldmodels", "core"],
-    "benchmarks": ["core", "envs", "leaderboards", "tokenizers", "worldmodels", "benchmarks"],
-}
+# A module may import those of its own level's room, and of any earlier level. The longest prefix names its room.
+LEVELS = [
+    ["core"],
+    ["envs", "leaderboards", "tokenizers", "worldmodels"],
+    ["benchmarks"],  # the modules that lie directly in it
+    ["benchmarks.contenders", "benchmarks.scoring", "benchmarks.reports", "benchmarks.datasets"],
+    ["benchmarks.tracks"],
+    [f"benchmarks.tracks.{kind}" for kind in ("sequences", "planning", "pretraining", "repair")],
+    ["benchmarks.tracks.launch"],
+    ["benchmarks.sweeps"],
+    ["benchmarks.commands"],
+    ["benchmarks.__init__"],
+    ["benchmarks.cli", "benchmarks.speed"],
+    ["__main__"],
+]
+LEVEL = {room: level for level, rooms in enumerate(LEVELS) for room in rooms}
+PACKAGES = ("core", "envs", "leaderboards", "tokenizers", "worldmodels", "benchmarks")
 
 
-def imports(folder):
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((path, parent + name.name) for name in node.names)
+def module_name(path, root):
+    return ".".join(path.relative_to(root).with_suffix("").parts)
+
+
+def sources():
+    roots = [ROOT / package / "jepagym" for package in PACKAGES]
+    return {module_name(path, root): path.read_text() for root in roots for path in root.rglob("*.py")}
+
+
+def import_graph(texts):
+    """Imports inside functions count too."""
+    graph = {}
+    for module, text in texts.items():
+        graph[module] = set()
+        for node in ast.walk(ast.parse(text)):
+            parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            assert not getattr(node, "level", 0), f"{module} has a relative import"
+            for name in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+                if (parent + name.name).startswith("jepagym."):
+                    target = (parent + name.name).removeprefix("jepagym.")
+                    owners = (target, target.rpartition(".")[0])
+                    graph[module].add(
+                        next(each for own in owners for each in (own, f"{own}.__init__") if each in texts)
+                    )
+    return graph
+
+
+def room_of(module):
+    return max((room for room in LEVEL if f"{module}.".startswith(f"{room}.")), key=len)
+
+
+def faults(texts):
+    graph = import_graph(texts)
+    pairs = [(module, target, room_of(module), room_of(target)) for module in graph for target in graph[module]]
+    found = [
+        f"{module} imports {target}"
+        for module, target, ours, theirs in pairs
+        if ours != theirs and LEVEL[theirs] >= LEVEL[ours]
+    ]
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        found.append(f"a cycle: {' <- '.join(error.args[1])}")
+    return found
+
+
+@pytest.fixture(scope="module")
+def texts():
+    return sources()
+
+
+def test_no_import_points_up_or_closes_a_cycle(texts):
+    assert faults(texts) == []
+
+
+@pytest.mark.parametrize(
+    ("module", "target", "fault"),
+    [
+        ("core.errors", "core.config", "a cycle"),
+        ("benchmarks.request", "benchmarks.tracks", "imports benchmarks.tracks"),
+        ("benchmarks.scoring.exam", "benchmarks.contenders.ground", "imports benchmarks.contenders"),
+        ("benchmarks.tracks.repair.recipe", "benchmarks.tracks.sequences.presets", "imports benchmarks.tracks.seq"),
+    ],
+)
+def test_a_planted_import_inside_a_function_is_found(module, target, fault):
+    planted = {"core.config": "import jepagym.core.errors", "core.errors": "", "benchmarks.tracks.__init__": ""}
+    planted |= {"benchmarks.contenders.ground": "", "benchmarks.tracks.sequences.presets": ""}
+    planted[module] = f"def late():\n    import jepagym.{target}"
+    assert any(fault in each for each in faults(planted))
+
+
+@pytest.mark.parametrize("room", PACKAGES)
+def test_each_room_is_a_slice_of_the_namespace(room):
+    package = ROOT / room / "jepagym" / room
+    assert (package / "__init__.py").exists() and (package / "py.typed").exists()
+    assert not any((parent / "__init__.py").exists() for parent in package.parents[:3])
 
 
 def python(code, folder=ROOT):
     return subprocess.run([sys.executable, "-c", code], cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("room", MAY_IMPORT)
-def test_each_room_is_a_slice_of_the_namespace_and_keeps_the_import_rules(room):
-    package = ROOT / room / "jepagym" / room
-    assert (package / "__init__.py").exists() and (package / "py.typed").exists()
-    assert not any((parent / "__init__.py").exists() for parent in package.parents[:3])
-    allowed = tuple(f"jepagym.{name}" for name in MAY_IMPORT[room])
-    assert [
-        (path, name) for path, name in imports(package) if name.startswith("jepagym") and not name.startswith(allowed)
-    ] == []
-
-
-def test_tracks_never_import_each_other():
-    tracks = [path for path in (ROOT / "benchmarks/jepagym/benchmarks/tracks").glob("[!_]*") if path.is_dir()]
-    for track in tracks:
-        others = tuple(f"jepagym.benchmarks.tracks.{other.name}" for other in tracks if other != track)
-        assert [(path, name) for path, name in imports(track) if name.startswith(others)] == []
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import gymnasium as g; e = g.make('jepagym.envs:jepagym/DancingSprites-v1'); e.reset(); e.step([0, 0, 0])",
-        "import gymnasium as g; e = g.make_vec('jepagym.envs:jepagym/BlinkingBall-v1'); e.reset(); e.step([[0, 0]])",
-        "import jepagym.leaderboards.site",
-        "from jepagym.benchmarks import export, verify",
-    ],
-)
-def test_needs_no_torch(code):
-    assert python(f"{code}; import sys; print('torch' in sys.modules)").strip() == "False"
+def test_environments_the_board_export_and_verify_need_no_torch():
+    code = """
+import gymnasium as g; e = g.make('jepagym.envs:jepagym/DancingSprites-v1'); e.reset(); e.step([0, 0, 0])
+e = g.make_vec('jepagym.envs:jepagym/BlinkingBall-v1'); e.reset(); e.step([[0, 0]])
+import importlib, pkgutil, sys, jepagym.envs, jepagym.leaderboards
+for package in (jepagym.envs, jepagym.leaderboards):
+    for module in pkgutil.walk_packages(package.__path__, f'{package.__name__}.'):
+        importlib.import_module(module.name)
+from jepagym.benchmarks import export, verify
+verify('tests/release/stored/submission.json')
+print('torch' in sys.modules)
+"""
+    assert python(code).strip() == "False"
 
 
 def test_list_imports_nothing_heavy():

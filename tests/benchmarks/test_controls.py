@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from jepagym.benchmarks import leaderboard, load_run, run
+from jepagym.benchmarks import load_run, run
 from jepagym.envs import BlinkingBall
 from jepagym.envs.world import span
 from jepagym.worldmodels.rollout import rollout
@@ -68,7 +68,6 @@ def test_the_report_shows_a_models_strength_on_each_track_that_it_ran(here, page
     assert page.locator(".strengths text").all_text_contents() == [f"{-rule / (1 - rule):.2f}", "1.00"]
 
 
-def test_the_site_shows_strengths_on_every_sequence_track(here, page):
-    leaderboard(html="site")
-    page.goto((here / "site/index.html").as_uri())
+def test_the_site_shows_strengths_on_every_sequence_track(board_site, page):
+    page.goto((board_site / "index.html").as_uri())
     assert set(page.locator(".strengths th").all_inner_texts()) == {"", *SEQUENCE_TRACKS}

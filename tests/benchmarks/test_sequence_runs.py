@@ -23,6 +23,7 @@ from jepagym.envs import BlinkingBall
 from tests.conftest import EXAMPLES
 
 SMALL = {"preset": "smoke", "episodes": 4, "horizon": 14}
+ONE_STEP = {f"{stage}.train.steps": 1 for stage in ("tokenizer", "world_model", "decoder", "probe")}
 FLAGS = "run --track blinking_ball --preset smoke --episodes 4 --horizon 14"
 SEQUENCE_TRACKS = [name for name in TRACKS if isinstance(load_track(name), Builtin)]
 
@@ -45,6 +46,7 @@ def test_the_default_run_writes_what_the_docs_promise(trained):
     names = [
         "discrete_jepa+i2i",
         "ijepa+r2r_concat",
+        "ijepa+r2r_plain",
         "oracle",
         "loop_last_4",
         "copy_last",
@@ -57,7 +59,7 @@ def test_the_default_run_writes_what_the_docs_promise(trained):
     assert discrete["metrics"]["lpips"] is None and "--lpips-weights" in discrete["unavailable"]["lpips"]
     assert set(discrete["metrics"]["mse"]["at"]["14"]) == {"mean", "ci95", "per_seed"}
     assert {"ceiling", "token_health"} <= set(discrete["diagnostics"])
-    assert "tokenizer.batch_norm=True" in discrete["departures"]
+    assert "tokenizer.semantic.batch_norm=true" in discrete["departures"]
     curve = [
         float(row["mse"]) for row in csv.DictReader((trained.folder / "curves.csv").open()) if row["entry"] == names[0]
     ]
@@ -95,7 +97,7 @@ def test_a_killed_run_ends_with_the_metrics_of_one_left_alone(here, cli):
 
 def test_a_used_folder_is_reused_or_refused_but_never_mixed(trained, cli, here):
     shutil.copytree(trained.folder, "used")
-    assert cli(FLAGS, "--out", "used").count("already trained") == 6
+    assert cli(FLAGS, "--out", "used").count("already trained") == 7
     assert metrics("used") == metrics(trained.folder)
     before = snapshot("used")
     assert "lr is 0.002 there and 0.1 here" in cli(FLAGS, "--out", "used", "--set", "tokenizer.train.lr=0.1", status=2)
@@ -164,14 +166,14 @@ def test_each_track_trains_each_tokenizer_once_for_every_pair_that_applies(track
         *["--tokenizer", "discrete_jepa", "ijepa", "lifs_jepa", "--world-model", "all"],
     )
     entries = [entry for entry in open_run("out").results.entries if entry.kind == "pipeline"]
-    assert len(entries) == 11 and printed.count("Skipping") == 4
+    assert len(entries) == 14 and printed.count("Skipping") == 4
     assert len(list(here.glob("out/stages/tokenizer-*"))) == 3
     assert "gate_entropy" in entries[-1].diagnostics["operator"]
     assert entries[0].uses_labels == ("pool" in entries[0].diagnostics) == (track == "dancing_sprites")
 
 
 @pytest.mark.parametrize("track", ["blinking_ball", "dancing_sprites"])
-def test_the_paper_preset_has_the_published_sizes_and_no_departures(track, here):
+def test_the_paper_preset_has_the_published_sizes_and_no_departures_but_those_that_were_set(track, here):
     tiny = {
         f"{stage}.train.{key}": 2
         for stage in ("tokenizer", "world_model", "decoder", "probe")
@@ -186,7 +188,9 @@ def test_the_paper_preset_has_the_published_sizes_and_no_departures(track, here)
     done = run(track, preset="paper", tokenizer="discrete_jepa", episodes=1, horizon=2, settings=tiny)
     spec = load_run(done).spec
     assert (spec.slots, spec.dim, spec.vocabulary) == (32 if track == "blinking_ball" else 8, 96, 1024)
-    assert done.results.entries[0].departures == []
+    unused = "decoder" if track == "dancing_sprites" else "probe"
+    changed = {f"{key}={value}" for key, value in tiny.items() if not key.startswith(unused)}
+    assert set(done.results.entries[0].departures) == changed
 
 
 def test_a_trained_run_scores_the_same_as_a_model_and_runs_on_another_track(trained, here):
@@ -201,7 +205,7 @@ def test_a_trained_run_scores_the_same_as_a_model_and_runs_on_another_track(trai
     assert "Trained on blinking_ball." in elsewhere.entries[0].notes and elsewhere.preset == "smoke"
     with pytest.raises(InputError, match="trained on contexts of 6 frames"):
         run("dancing_sprites", model=trained)
-    with pytest.raises(InputError, match="2 pipelines"):
+    with pytest.raises(InputError, match="3 pipelines"):
         load_run(trained)
 
 
@@ -314,5 +318,7 @@ def test_ppo_takes_real_steps():
 
 
 def test_the_ablation_starts_from_the_published_method(here):
-    row = runpy.run_path(str(EXAMPLES / "ablation.py"))["row"]
-    assert row(0, budget={}, preset="smoke").departures == []
+    example = runpy.run_path(str(EXAMPLES / "ablation.py"))
+    entry = example["row"](0, budget={"data.episodes": 4} | ONE_STEP, preset="smoke", episodes=1, horizon=2)
+    keys = {departure.partition("=")[0] for departure in entry.departures}
+    assert keys and not keys & {key for group in example["PUBLISHED"].values() for key in group}

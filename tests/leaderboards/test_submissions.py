@@ -137,6 +137,29 @@ def test_saving_the_file_again_changes_nothing(example, here):
     assert orders[0] == orders[1]
 
 
+def test_a_users_reference_row_takes_no_rank_and_does_not_pass_for_one_of_ours(edited):
+    path = edited(lambda data: data["entry"].update(kind="reference"))
+    (own,) = (each for each in leaderboard(path).boards[0].standings if each.submission.name == "Looper")
+    assert (own.unranked, own.reference, own.is_listed) == ("a reference row", False, False)
+
+
+@pytest.mark.parametrize("key", ["clip_length", "parameters", "seeds", "seconds", "horizon"])
+def test_a_huge_number_leaves_only_its_own_file_off_the_board(example, edited, key):
+    path = edited(
+        lambda data: (data if key == "horizon" else data["entry"]).update(
+            {key: [10**400] if key == "seeds" else 10**400}
+        )
+    )
+    result = leaderboard(path, example / "looper.json", html="site")
+    assert [each.name for each in result.refused] == [path] and key in str(result.refused.values())
+    assert "Looper" in result.tables[0].markdown()
+
+
+def test_a_name_in_any_script_shows_as_typed(edited, cli):
+    name = "世界\u3000モデル\u00a02 می\u200cرود"
+    assert f"{name} on dancing_sprites passes" in cli("verify", edited(lambda data: data.update(name=name)))
+
+
 def test_what_is_never_ranked(edited, here):
     assert "incomplete" in verify(edited(lambda data: metric(data)["at"].pop("200"))).unranked
     assert "smoke" in verify(edited(lambda data: data.update(preset="smoke"))).unranked
@@ -146,8 +169,16 @@ def test_what_is_never_ranked(edited, here):
         assert why in submit(done, entry="oracle", name="x", out=f"{index}.json").unranked
 
 
+class Shuffler:
+    def __init__(self, period=4):
+        self.period = period
+
+    def predict(self, context, horizon):
+        return context[:, np.random.randint(self.period, size=horizon)]
+
+
 def test_several_runs_count_as_seeds(here):
-    options = {"model": "forecaster:Looper", "episodes": 6, "horizon": 12}
+    options = {"model": Shuffler, "episodes": 6, "horizon": 12}
     first, second, both = (run("blinking_ball", seeds=seeds, **options) for seeds in ([0], [1], np.arange(2)))
     joined = submit(first, second, name="x", out="x.json").submission.entry
     assert (joined.seeds, joined.metrics) == ([0, 1], both.results.entries[0].metrics)
@@ -174,11 +205,10 @@ def test_random_readouts_stay_under_a_megabyte_and_unpack_exactly():
 
 
 def test_names_stay_text_and_the_site_sorts_in_a_browser(edited, cli, here, page):
-    def impostor(data):
+    def renamed(data):
         data["name"] = "../x"
-        data["entry"]["kind"] = "reference"
 
-    files = [edited(lambda data: data.update(name=AWKWARD + "\x1b[2J"), "a.json"), edited(impostor, "b.json")]
+    files = [edited(lambda data: data.update(name=AWKWARD + "\x1b[2J"), "a.json"), edited(renamed, "b.json")]
     printed = cli("leaderboard --html site --markdown board.md", *files)
     assert AWKWARD + r"\x1b[2J" in printed and "\x1b" not in printed
     assert r"&lt;b&gt;x&lt;/b&gt; \| =1+1 \[red\]" in Path("board.md").read_text()
@@ -189,7 +219,7 @@ def test_names_stay_text_and_the_site_sorts_in_a_browser(edited, cli, here, page
     table = page.locator("table").first
     assert table.locator("b").count() == 0 and page.locator("svg polyline").count() >= 5
     ranks = [table.locator("tr", has_text=name).locator("td").first.inner_text() for name in (AWKWARD, "../x")]
-    assert ranks[0] == ranks[1] != "ref"  # equal figures share a rank, and only our own rows are references
+    assert ranks[0] == ranks[1] != "ref"  # equal figures share a rank
     for descending in (True, False):
         table.get_by_role("button", name="survival").click()
         values = table.locator("td:nth-child(8)").evaluate_all("cells => cells.map(cell => +cell.dataset.value)")
@@ -214,11 +244,11 @@ def test_text_in_csv_and_markdown_and_rounding():
     ]
 
 
-def test_our_own_results_verify_and_are_ranked():
-    result = leaderboard()
-    standings = [standing for board in result.boards for standing in board.standings]
+def test_our_own_results_verify_and_are_ranked_unless_they_are_handed_the_truth(board):
+    standings = [standing for each in board.boards for standing in each.standings]
     assert len(standings) == len(list(OUR_RESULTS.rglob("*.json"))) > 0
-    assert [standing.submission.name for standing in standings if standing.unranked] == []
+    unranked = {standing.submission.name: standing.unranked for standing in standings if not standing.is_listed}
+    assert unranked == {"true_factors+i2i": "the model is handed the truth"}
 
 
 def test_the_json_schema_in_the_repository_is_current():

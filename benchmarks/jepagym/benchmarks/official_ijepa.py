@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
-from jepagym.benchmarks.datasets.inert_pickle import Described
+from jepagym.core.inert_pickle import Described
 from jepagym.core.checkpoint import restore, uncompiled
 from jepagym.core.errors import InputError, require
 

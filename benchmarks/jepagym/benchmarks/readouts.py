@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jepagym.benchmarks.run_folder import READOUTS, Run
-from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.core.errors import InputError, require
 from jepagym.core.files import atomic
+
+Floats = NDArray[np.float64]
 
 FORMAT_VERSION = 1
 EVIDENCE = "readouts"

@@ -69,10 +69,7 @@ class Stage:
         return sum(weight.numel() for weight in [each for each in weights if each.requires_grad] or weights)
 
     def departures(self) -> list[str]:
-        if self.use is not None:
-            return self.use.departures()
-        own = self.model.departures() if self.arguments is None else []
-        return [f"{self.role}.{departure}" for departure in own]
+        return self.use.departures() if self.use else []
 
     def load(self, folder: Path) -> None:
         """Only on top of the very weights and code that it was trained on."""

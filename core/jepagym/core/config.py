@@ -54,12 +54,6 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def departures(settings: Any, *names: str) -> list[str]:
-    """Those of the named fields that are off their defaults, which are the paper's method."""
-    defaults = {field.name: field.default for field in dataclasses.fields(settings)}
-    return [f"{name}={getattr(settings, name)}" for name in names if getattr(settings, name) != defaults[name]]
-
-
 def added(default: T, *, was: Any = dataclasses.MISSING) -> T:
     """Declare a field that released configs lack. `was` is the value that they meant, if not the default."""
     return dataclasses.field(default=default, metadata={"was": default if was is dataclasses.MISSING else was})

@@ -78,13 +78,12 @@ class Board:
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
             MofNCompleteColumn(),
-            TimeRemainingColumn(elapsed_when_finished=True),
+            TimeRemainingColumn(),
             TextColumn("{task.fields[status]}", markup=False),
             console=_console,
             refresh_per_second=2,
             redirect_stdout=False,
             transient=True,
-            disable=not _console.is_interactive,
         )
         self._tasks: dict[Hashable, TaskID] = {}
 
@@ -107,5 +106,7 @@ class Board:
         progress.update(self._tasks[key], completed=event.done, status=event.status)
         if event.ended:
             ended = self._tasks.pop(key)
-            _console.print(progress.make_tasks_table(task for task in progress.tasks if task.id == ended))
+            seconds = next(task.elapsed for task in progress.tasks if task.id == ended)
             progress.remove_task(ended)
+            line = f"{event.label}: {event.done:,} of {event.total:,} in {seconds:,.0f} s"
+            _console.print(f"{line}, {event.status}" if event.status else line, soft_wrap=True)

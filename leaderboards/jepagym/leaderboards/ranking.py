@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from jepagym.leaderboards.published import PUBLISHED
-from jepagym.leaderboards.submission import Submission
 from jepagym.leaderboards.metrics import about
+from jepagym.leaderboards.published import PUBLISHED
 from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.submission import Submission
 from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Table, budget_cells, count_cell, headline_columns, number
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch.nn.functional as F
 from torch import Tensor
 
-from jepagym.core.config import departures
 from jepagym.core.distributed import averaged
 from jepagym.core.interfaces import Losses, Spec
 from jepagym.core.layers import learned_table
@@ -39,9 +38,6 @@ class Untrained(SemanticTokenizer):
     def before_training(self, frames: Tensor) -> None:
         self.encoder.fit_whitening(frames)
 
-    def departures(self) -> list[str]:
-        return departures(self.settings.encoder, "positions", "whiten", "locality") + self.semantic_departures()
-
 
 class VQVAE(Untrained):
     """Trained to give the pixels back. Does latent prediction matter, or only discreteness?
@@ -71,6 +67,3 @@ class VQVAE(Untrained):
 
     def after_step(self, progress: float) -> None:
         self.update_codes(self._latest, progress)
-
-    def departures(self) -> list[str]:
-        return super().departures() + departures(self.settings, "centre_targets")

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from jepagym.core.config import departures
 from jepagym.core.interfaces import Losses, Spec
 from jepagym.core.layers import learned_table, take
 from jepagym.tokenizers.masked_jepa import MaskedJEPA
@@ -67,7 +66,3 @@ class DiscreteJEPA(MaskedJEPA, SemanticTokenizer):
         super().after_step(progress)
         follow(self.target_head, self.head, self.settings.target_ema, progress)
         self.update_codes(self._latest, progress)
-
-    def departures(self) -> list[str]:
-        losses = departures(self.settings.semantic, "s2p_everywhere", "p2s_weight", "p2p_weight")
-        return super().departures() + losses + self.semantic_departures()

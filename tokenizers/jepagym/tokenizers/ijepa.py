@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from timm.layers import Mlp
 from torch import Tensor, nn
 
-from jepagym.core.config import departures
 from jepagym.core.interfaces import Losses, Spec, Tokens
 from jepagym.core.layers import take
 from jepagym.tokenizers.masked_jepa import MaskedJEPA
@@ -50,6 +49,3 @@ class IJEPA(MaskedJEPA):
 
     def encode(self, frames: Tensor) -> Tokens:
         return Tokens(self.target_encoder(frames))
-
-    def departures(self) -> list[str]:
-        return super().departures() + [f"weights.{each}" for each in departures(self.settings.weights, "prediction")]

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jepagym.core.config import departures
 from jepagym.core.distributed import averaged
 from jepagym.core.interfaces import Spec
 from jepagym.tokenizers.masking import make_masks
@@ -32,10 +31,6 @@ class MaskedJEPA(nn.Module):
     def features(self, frames: Tensor) -> Tensor:
         """One vector an image, for probes: the mean of the target encoder's patch tokens."""
         return self.target_encoder(frames)[:, self.encoder.slots :].mean(dim=1)
-
-    def departures(self) -> list[str]:
-        encoder = departures(self.settings.encoder, "positions", "whiten", "locality")
-        return encoder + departures(self.settings, "centre_targets") + departures(self.settings.predictor, "attention")
 
     def masks(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         visible, hidden = self.masker(len(frames))

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from jepagym.core.config import departures
 from jepagym.core.interfaces import Codes, Tokens
 from jepagym.core.layers import Grid, anchors, cell_centres
 from jepagym.tokenizers.settings import SemanticConfig, TokenizerConfig
@@ -78,11 +77,6 @@ class SemanticTokenizer(nn.Module):
         settings = self.settings.quantizer
         learned = [parameter for parameter in self.quantizer.parameters() if parameter.requires_grad]
         return [(learned, settings.lr, CODE_WARMUP)] if learned and settings.lr else []
-
-    def semantic_departures(self) -> list[str]:
-        kind = self.settings.quantizer.kind
-        quantizer = [f"quantizer={kind}"] * (kind != "soft") + departures(self.settings.quantizer, "refit")
-        return departures(self.settings.semantic, "batch_norm", "anchor") + quantizer
 
 
 def anchor_bias(settings: SemanticConfig, grid: Grid) -> Tensor | None:

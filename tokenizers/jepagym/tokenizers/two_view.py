@@ -9,7 +9,7 @@ from timm.layers import Mlp
 from torch import Tensor, nn
 
 from jepagym.core import distributed
-from jepagym.core.config import Share, config, departures
+from jepagym.core.config import Share, config
 from jepagym.core.errors import require
 from jepagym.core.interfaces import Losses, Spec
 from jepagym.core.training import TrainConfig
@@ -84,17 +84,15 @@ class TwoViewJEPA(nn.Module):
         error = (prediction - target).square().sum(dim=1).mean()  # equation 7, whatever is being minimised
         return {"prediction_loss": float(error), "embedding_variance": float(context.var(dim=0).mean())}
 
+    @property
+    def unused_settings(self) -> list[str]:
+        settings = self.settings
+        of_cnn = [] if settings.encoder == "cnn" else ["widths", "strides", "probe_grids"]
+        return of_cnn + (["lifs"] if isinstance(self.operator, nn.Identity) else [])
+
     def features(self, images: Tensor) -> Tensor:
         encoder = self.target_encoder
         return encoder.pooled(images, self.settings.probe_grids) if isinstance(encoder, SimpleCNN) else encoder(images)
-
-    def departures(self) -> list[str]:
-        weights = [
-            f"weights.{name}={value}"
-            for name, value in vars(self.settings.weights).items()
-            if value != getattr(PRINTED_WEIGHTS, name)
-        ]
-        return departures(self.settings, "objective", *["probe_grids"] * (self.settings.encoder == "cnn")) + weights
 
 
 class TwoViewLIFSJEPA(TwoViewJEPA):

@@ -13,9 +13,9 @@ from jepagym.benchmarks.scoring.bootstrap import FEWEST_CLUSTERS, are_enough, in
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import require
-from jepagym.leaderboards.schema import Entry, Figure
-from jepagym.leaderboards.ranking import unfair
 from jepagym.envs.world import Ints
+from jepagym.leaderboards.ranking import unfair
+from jepagym.leaderboards.schema import Entry, Figure
 from jepagym.leaderboards.tables import Cell, Column, Table, figure_cell
 
 

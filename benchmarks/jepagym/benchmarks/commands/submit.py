@@ -2,28 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from jepagym.benchmarks.commands.verify import check
-from jepagym.benchmarks.readouts import read_readouts
-from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, read_config, require_same_conditions
-from jepagym.benchmarks.scoring import bootstrap
 from jepagym.benchmarks.commands.seeds import as_seeds
+from jepagym.benchmarks.commands.verify import check
+from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, require_same_conditions
 from jepagym.core import files
 from jepagym.core.errors import require, unknown
 from jepagym.leaderboards.ranking import Standing
-from jepagym.leaderboards.schema import Budget, Entry, Metric
+from jepagym.leaderboards.schema import Budget, Entry
 from jepagym.leaderboards.strict_json import validated
-from jepagym.leaderboards.submission import SCHEMA_VERSION, Evidence, Submission
+from jepagym.leaderboards.submission import SCHEMA_VERSION, Submission
 
 ABOUT = ("authors", "url", "description")
 
 
 def submit(
-    *runs: AnyPath, name: str, out: AnyPath, entry: str | None = None, declare: Mapping[str, Any] | None = None, seed_arg: str | Sequence[str] = ()
+    *runs: AnyPath,
+    name: str,
+    out: AnyPath,
+    entry: str | None = None,
+    declare: Mapping[str, Any] | None = None,
+    seed_arg: str | Sequence[str] = (),
 ) -> Standing:
     """Write one entry as a submission, after verifying it. Several runs of one model count as its seeds.
 
@@ -65,12 +65,6 @@ def _pick(run: Run, name: str | None) -> Entry:
     if name not in (names_there := [entry.name for entry in run.results.entries]):
         raise unknown(f"entry of {run.folder}:", name, names_there)
     return run.results.entry(name)
-
-
-
-
-
-
 
 
 def _checked(declared: dict[str, Any], entry: Entry) -> dict[str, Any]:

@@ -100,4 +100,6 @@ def _unranked(submission: Submission, found: Recomputed, missing: list[str]) -> 
         return "a smoke run"
     if submission.split != "test":
         return "scored on val"
-    return found.unranked or (f"incomplete: it lacks {missing[0]}" if missing else unfair(submission.entry, submission.track))
+    return found.unranked or (
+        f"incomplete: it lacks {missing[0]}" if missing else unfair(submission.entry, submission.track)
+    )

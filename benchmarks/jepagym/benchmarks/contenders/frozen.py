@@ -81,7 +81,7 @@ class Outside(Ready):
         is_agent = self.plugin.role == "agent"
         with seeded(seed, self.plugin.role):
             model = self.plugin.build(self.arena.spec(seed), needs=["reset", "act"] if is_agent else ["predict"])
-        if isinstance(model, Trained):
+        if isinstance(model, Trained):  # from `load_run`
             return model.entrant()
         watched = _Watched(AgentForecaster(model, self.arena.ground.world, self.name) if is_agent else model)
         return Entrant(

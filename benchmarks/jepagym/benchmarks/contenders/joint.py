@@ -96,7 +96,7 @@ class Joint:
             spec=spec,
             clip_length=arena.clip_length(stage),
             data=replace(arena.use(), paper=None),
-            on_users_data=arena.ground.is_users,
+            ground=arena.ground,
         )
 
     def _decoding(self, stage: Stage) -> LearnedDecoding:

@@ -69,7 +69,7 @@ class Family:
                 spec=spec,
                 clip_length=arena.clip_length(world_model),
                 data=arena.use(),
-                on_users_data=arena.ground.is_users,
+                ground=arena.ground,
             )
             _check_world_model(pipelines[plugin.name], arena)
             if self.first_only:

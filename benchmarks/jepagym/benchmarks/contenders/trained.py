@@ -11,6 +11,7 @@ from torch import Tensor
 
 from jepagym.benchmarks.contenders.base import Entrant
 from jepagym.benchmarks.contenders.clips import at_once
+from jepagym.benchmarks.contenders.ground import Ground
 from jepagym.benchmarks.provenance import of_stages
 from jepagym.benchmarks.stages import Stage
 from jepagym.core.chunks import Chunk
@@ -29,7 +30,7 @@ class Trained(ABC):
     spec: Spec
     clip_length: int
     data: Use
-    on_users_data: bool
+    ground: Ground  # on which it was trained, which may have been in an earlier run
 
     @property
     @abstractmethod
@@ -77,9 +78,10 @@ class Trained(ABC):
         yield from self._stream(context, horizon, torch.asarray(actions, dtype=kind, device=spec.device, copy=True))
 
     def _entrant(self, kind: Kind, facts: dict[str, Any], **parts: Any) -> Entrant:
-        data = self.stages[0].record["data"]  # as it was when trained, which may have been in an earlier run
-        (track, changes), is_users = data["world"], self.on_users_data
-        trained_on = Training(track=track, changes=changes, fingerprint=data["fingerprint"], is_users=is_users)
+        ground, data = self.ground, self.stages[0].record["data"]
+        trained_on = Training(
+            track=ground.name, changes=dict(ground.changes), fingerprint=data.get("fingerprint", ""), is_users=ground.is_users
+        )
         settings = {f"data.{key}": value for key, value in self.data.values().items()}
         provenance = of_stages(self.name, self.stages, trained_on, settings)
         departures = [each for stage in self.stages for each in stage.departures()]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jepagym.benchmarks.datasets.image_sets import ImageSet, Splits
-from jepagym.benchmarks.datasets.inert_pickle import load_batch
+from jepagym.core.inert_pickle import load_batch
 from jepagym.core.errors import InputError, require
 
 PIXELS = 3 * 32 * 32

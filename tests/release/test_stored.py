@@ -1,0 +1,95 @@
+"""What the first release stored must open in every later one, and give what it gave. Never write `stored/` again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from jepagym.benchmarks import compare, export, load_run, run, submit, verify
+from jepagym.benchmarks.run_folder import open_run
+from jepagym.core import checkpoint
+from jepagym.envs import BlinkingBall, BlinkingBallHard, DancingSprites
+from jepagym.envs.formats import list_episodes
+from jepagym.leaderboards.ranking import rank
+from tests.release.commands import EXAM, EXPORT, RUNS, STOPPED, write_tinted_images
+
+STORED = Path(__file__).parent / "stored"
+WORLDS = {"balls": BlinkingBall(), "sprites": DancingSprites(), "layouts": BlinkingBallHard()}
+
+
+def assert_same_figures(found, stored, tolerance=0.02):
+    """Another processor rounds otherwise, which can turn a close call."""
+    assert found.fingerprint == stored.fingerprint
+    for entry in stored.entries:
+        for name, metric in entry.metrics.items():
+            if metric and metric.mean is not None and name != "survival":
+                margin = {"rel": tolerance, "abs": 1e-9 if name == "mse" else tolerance}
+                assert found.entry(entry.name).metrics[name].mean == pytest.approx(metric.mean, **margin), name
+
+
+def weights(folder):
+    return {path: path.read_bytes() for path in Path(folder).glob("stages/*/*.safetensors")}
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_sequence_runs_models_give_the_frames_that_they_gave(name):
+    world = WORLDS[name]
+    context = world.clip(world.episodes("val", np.arange(2)), 0, world.context)
+    for entry, frames in np.load(STORED / f"{name}_predictions.npz").items():
+        assert (load_run(STORED / name, entry).predict(context, 8) == frames).mean() > 0.9995, entry
+
+
+@pytest.mark.parametrize("name", ["balls", "smoke"])
+def test_a_sequence_run_is_compared_submitted_and_scored_again(here, name):
+    stored = open_run(STORED / name).results
+    assert compare(STORED / name).differences
+    standing = submit(STORED / name, entry="discrete_jepa+i2i", name="stored", out="stored.json")
+    assert standing.unranked.startswith("a smoke run" if name == "smoke" else "incomplete")
+    again = run(stored.track, model=STORED / name, episodes=stored.episodes, horizon=stored.horizon).results
+    assert_same_figures(again, stored, 0.01 if name == "smoke" else 0.02)
+    assert again.entries[0].provenance.trained_on.track == stored.track
+
+
+@pytest.mark.parametrize("name", ["sprites", "images", "repair"])
+def test_the_same_command_takes_up_its_folder_and_trains_nothing(here, name):
+    shutil.copytree(STORED / name, name)
+    write_tinted_images(here / "tinted")
+    before = weights(name)
+    assert_same_figures(run(**RUNS[name], out=name).results, open_run(STORED / name).results, 0.05)
+    assert weights(name) == before
+
+
+def test_a_half_finished_run_resumes_in_its_default_folder(here, capsys):
+    shutil.copytree(STORED / "stopped", "runs")
+    (folder,) = Path("runs/blinking_ball").iterdir()
+    (stage,) = folder.glob("stages/world_model-*")
+    assert run(**STOPPED).folder == folder
+    assert "world model i2i, seed 0: resuming at step 20" in capsys.readouterr().err
+    found, expected = (
+        checkpoint.load(each) for each in (stage / "weights.safetensors", STORED / "stopped_finished.safetensors")
+    )
+    torch.testing.assert_close(found.tensors, expected.tensors, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("format", ["npz", "png"])
+def test_an_export_holds_the_episodes_that_one_made_today_does(here, format):
+    stored, fresh = STORED / f"export_{format}", export(**EXPORT, out="fresh", format=format)
+    np.testing.assert_array_equal(*([each.read() for each in list_episodes(folder)] for folder in (stored, fresh)))
+    old, new = (json.loads((folder / "manifest.json").read_text()) for folder in (stored, fresh))
+    assert old.items() <= new.items() and len(list_episodes(stored)) == 2
+
+
+def test_a_submission_verifies():
+    standing = verify(STORED / "submission.json")
+    assert standing.score == open_run(STORED / "balls").results.entries[0].metrics["event_accuracy"].mean > 0.4
+    assert standing.submission.episodes == EXAM["episodes"] and standing.submission.entry.provenance is None
+
+
+def test_a_submission_without_provenance_keeps_its_rank_and_is_marked(board):
+    (balls,) = (each for each in board.boards if each.track == "blinking_ball")
+    (group,) = balls.groups()
+    old = next(each for each in group if each.submission.name == "random+i2i")
+    assert rank(old, group) == 1 and "random+i2i ‡" in balls.tables()[0].markdown()
