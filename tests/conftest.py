@@ -9,6 +9,17 @@ from jepagym.benchmarks.cli import main
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 
+# Under the preset `smoke`, for tests that need every stage to run and not to learn.
+TINY = {"data.episodes": 8, "data.statistics_sample": 8, "scoring.lpips": "off"}
+TINY |= {"tokenizer.encoder.width": 8, "tokenizer.encoder.depth": 1, "world_model.width": 8, "world_model.depth": 1}
+TINY |= {"tokenizer.quantizer.codes": 32, "decoder.width": 8, "decoder.depth": 1}
+TINY |= {
+    f"{stage}.train.{key}": 2
+    for stage in ("tokenizer", "world_model", "decoder", "probe")
+    for key in ("steps", "batch_size")
+}
+TINY_FLAGS = "--set " + " ".join(f"{key}={value}" for key, value in TINY.items())
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
@@ -38,6 +49,7 @@ def here(tmp_path, monkeypatch, request):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     if not request.node.get_closest_marker("real_plots"):  # laying one out takes longer than a tiny run's other work
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+        monkeypatch.setattr("jepagym.benchmarks.tracks.sequences.report.line_panels", lambda *arguments: b"")
     yield tmp_path
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
-from jepagym.core.inert_pickle import Described
 from jepagym.core.checkpoint import restore, uncompiled
 from jepagym.core.errors import InputError, require
+from jepagym.core.inert_pickle import Described
 
 # By width: depth and heads. The depth is not counted from the file, or a checkpoint that lacks blocks would load.
 ARCHITECTURES = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1408: (40, 16)}

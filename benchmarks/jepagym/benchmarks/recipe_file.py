@@ -1,15 +1,15 @@
 """A run's options and settings as TOML: what `--dry-run` shows, every run leaves, and `--config` reads."""
 
+import json
 import os
 import shlex
-import textwrap
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import tomlkit
+import tomli_w
 
 from jepagym.benchmarks.request import NAMED, OPTIONS, Request, flag_of
 from jepagym.benchmarks.run_folder import RECIPE
@@ -29,24 +29,23 @@ TYPES: dict[str, Any] = {"": bool, "N": int, "N...": int, "N|auto": int | str}
 
 
 def recipe_text(track: str, request: Request, uses: Sequence[Use]) -> str:
-    document, given = tomlkit.document(), _given(track, request)
-    document.add(tomlkit.comment("This repeats the run:"))
-    document.add(tomlkit.comment(f"  {_command(given)}"))
-    document.add(tomlkit.comment("So does `jepagym run --config THIS_FILE`, with any module:factory named again."))
+    given = _given(track, request)
+    lines = ["# This repeats the run:", f"#   {_command(given)}"]
+    lines.append("# So does `jepagym run --config THIS_FILE`, with any module:factory named again.")
     if request.has_live_objects:
-        document.add(tomlkit.comment("It had live objects, of which only the names are here."))
-    document.update({"format_version": FORMAT_VERSION, "preset": request.preset})
-    document.update({name: _as_toml(value) for name, value in given.items() if name != "settings"})
-    settings = tomlkit.table()
-    settings.update({key: _as_toml(value) for key, value in request.settings.items() if key.startswith("world.")})
+        lines.append("# It had live objects, of which only the names are here.")
+    options = {"format_version": FORMAT_VERSION, "track": track, "preset": request.preset} | given
+    options.pop("settings", None)  # its table must come last, since the recipe goes on from it
+    options["settings"] = {key: value for key, value in request.settings.items() if key.startswith("world.")}
+    lines.append(tomli_w.dumps(_as_toml(options)).rstrip())
     for setting in listed(uses):
-        settings.add(tomlkit.nl())
-        differs = f" * The paper has {setting.paper}." if setting.paper is not None else ""
-        for line in textwrap.wrap(f"{setting.help}.{differs}".lstrip(". "), 98):
-            settings.add(tomlkit.comment(line))
-        settings[setting.key] = _as_toml(setting.value)
-    document["settings"] = settings
-    return tomlkit.dumps(document)
+        about = [setting.help] if setting.help else []
+        if setting.paper is not None:
+            about.append(f"* the paper has {setting.paper}")
+        lines.append(
+            f"{setting.key} = {json.dumps(_as_toml(setting.value))}" + "".join(f"  # {each}" for each in about)
+        )
+    return "\n".join(lines) + "\n"
 
 
 def leave_recipe(folder: Path, track: str, request: Request, uses: Sequence[Use]) -> None:

@@ -80,7 +80,10 @@ class Trained(ABC):
     def _entrant(self, kind: Kind, facts: dict[str, Any], **parts: Any) -> Entrant:
         ground, data = self.ground, self.stages[0].record["data"]
         trained_on = Training(
-            track=ground.name, changes=dict(ground.changes), fingerprint=data.get("fingerprint", ""), is_users=ground.is_users
+            track=ground.name,
+            changes=dict(ground.changes),
+            fingerprint=data.get("fingerprint", ""),
+            is_users=ground.is_users,
         )
         settings = {f"data.{key}": value for key, value in self.data.values().items()}
         provenance = of_stages(self.name, self.stages, trained_on, settings)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from jepagym.benchmarks.datasets.image_sets import ImageSet, Splits
-from jepagym.core.inert_pickle import load_batch
 from jepagym.core.errors import InputError, require
+from jepagym.core.inert_pickle import load_batch
 
 PIXELS = 3 * 32 * 32
 MAX_BATCH_BYTES = 2**30

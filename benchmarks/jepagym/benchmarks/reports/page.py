@@ -1,6 +1,7 @@
 """Self-contained HTML pages, in the leaderboard's style."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from jepagym.leaderboards.schema import Results
 from jepagym.leaderboards.tables import Table
 
 
-def _render(template: str, **values: Any) -> str:
+@cache
+def _templates() -> Environment:
     loader = ChoiceLoader([PackageLoader(__package__), PackageLoader("jepagym.leaderboards")])
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(template).render(values)
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
 
 
 def render_report(
@@ -30,4 +32,8 @@ def render_report(
     for title, png in plots.items():
         files.write(folder / "pictures" / f"{title.lower().replace(' ', '_')}.png", png)
     embedded = {title: data_url(png, "png") for title, png in plots.items()}
-    return _render(template, results=results, summary=summary, details=details, plots=embedded, **values)
+    return (
+        _templates()
+        .get_template(template)
+        .render(results=results, summary=summary, details=details, plots=embedded, **values)
+    )
