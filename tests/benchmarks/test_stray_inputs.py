@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jepagym.benchmarks import export, run, score
+from jepagym.benchmarks import export, run, score, verify
+from jepagym.benchmarks.datasets.class_folders import read_class_folders
 from jepagym.benchmarks.datasets.image_sets import ImageSet, file_set
 from jepagym.core.errors import InputError
 from jepagym.envs import DancingSprites
+from jepagym.envs.recordings import Recordings
 from tests.benchmarks.tiny import IMAGES, REPAIR
+from tests.conftest import ROOT
 
 OFF = {"scoring.lpips": "off"}
 GREY = np.linspace(0, 255, 64 * 64).round().reshape(64, 64).astype(np.uint8)
@@ -147,10 +150,36 @@ def test_predictions_for_other_episodes_are_refused(here, exported, asked, messa
 def test_a_manifest_allows_fewer_episodes_and_may_be_another_tools(here):
     predictions(split="val", episodes=5)
     assert scored(split="val").episodes == 2
-    Path("mine/manifest.json").write_text(json.dumps({"episodes": ["a", "b"], "split": "val"}))
+    Path("mine/manifest.json").write_text(json.dumps({"episodes": ["a", "b"], "split": "Validation "}))
     assert scored(split="val").episodes == 2
     with pytest.raises(InputError, match="from val"):
         scored(split="test")
+
+
+def test_a_manifest_and_a_submission_whose_every_number_has_a_point_read_the_same(here):
+    def with_points(source, target):
+        Path(target).write_text(json.dumps(json.loads(Path(source).read_text(), parse_int=float)))
+
+    predictions(split="val")
+    with_points("mine/manifest.json", "mine/manifest.json")
+    assert scored(split="val").episodes == 2
+    with_points(stored := ROOT / "tests/release/stored/submission.json", "saved.json")
+    assert verify("saved.json").submission == verify(stored).submission
+
+
+@pytest.mark.parametrize("line", ["{}\t{}\t0\r", '"{}"\t"{}"\t"0"', "{},{},0", "{};{};;", '"{}", "{}"', " {}  {}"])
+def test_a_list_of_labels_reads_the_same_from_a_spreadsheet(here, line):
+    class_folders()
+    shutil.rmtree("data/val/0")
+    Path("data/val/1").rename("data/val/images")
+    lines = [line.format(f"{number}.png", label) for number, label in enumerate([1, 0, 1])]
+    Path("data/val/val_annotations.txt").write_text("\n".join(lines))
+    test = read_class_folders(Path("data")).test
+    assert dict(zip([path[-5:] for path in test.items], test.labels, strict=True)) == {
+        b"0.png": 1,
+        b"1.png": 0,
+        b"2.png": 1,
+    }
 
 
 def test_a_whole_export_is_not_scored_with_its_context_in_place(here):
@@ -212,8 +241,6 @@ def test_an_export_of_a_users_world_never_mixes_two_versions_of_it(here):
 
 
 def warnings(change, scored="test"):
-    from jepagym.envs.recordings import Recordings
-
     generator = np.random.default_rng(0)
     for split in ("train", "val", "test"):
         Path("data", split).mkdir(parents=True)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -54,6 +55,7 @@ def save_and_die(recorder, *arguments, save=history.Recorder.save_if_due):
 
 if __name__ == "__main__":
     Figure.savefig, stages.fit = lambda *arguments, **options: None, fit_and_record
+    distributed.PATIENCE = timedelta(minutes=2)  # so that a deadlock fails the test
     if sys.argv[1] == "killed":
         history.Recorder.save_if_due = save_and_die
     run("blinking_ball_hard", **SEQUENCES | {"settings": SETTINGS}, tokenizer="discrete_jepa", device="cpu", out="out")

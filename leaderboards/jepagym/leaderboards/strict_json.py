@@ -34,8 +34,10 @@ def parse_json(path: Path) -> Any:
 def read_json(path: Path, version_key: str, newest: int) -> dict[str, Any]:
     data = parse_json(path)
     require(isinstance(data, dict) and version_key in data, f"{path} has no {version_key}. Is it the right file?")
+    if isinstance(data[version_key], float):  # saved by a tool with one type of number, so every count has a point
+        data = json.loads(json.dumps(data), parse_float=_whole_if_it_is)
     version = data[version_key]
-    require(type(version) is int, f"{path}: {version_key} must be a whole number, without quotes or a point.")
+    require(type(version) is int, f"{path}: {version_key} must be a whole number, without quotes.")
     require(
         1 <= version <= newest,
         f"{path} has {version_key} {str(version)[:20]}, and this jepagym reads up to {newest}. Upgrade jepagym.",
@@ -51,6 +53,10 @@ def validated(model: type[M], data: dict[str, Any], source: Path | str) -> M:
         field = ".".join(str(part)[:60] for part in problem["loc"]) or "the top level"
         cause = problem["msg"].removeprefix("Value error, ")
         raise InputError(f"{source}: {field}: {cause}. Correct that field.") from None
+
+
+def _whole_if_it_is(text: str) -> int | float:
+    return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Image files, as a person would see them."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -78,7 +79,16 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def text_lines(path: Path) -> list[list[str]]:
     """The words of each line of a list file that isn't blank or a comment."""
     try:
-        lines = [line.split() for line in path.read_text("utf-8-sig").splitlines()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} can't be read as UTF-8 text ({error}). Restore it.") from None
-    return [words for words in lines if words and not words[0].startswith("#")]
+        lines = [_words(line) for line in path.read_text("utf-8-sig").splitlines() if not line.lstrip().startswith("#")]
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} can't be read as a list in UTF-8 ({error}). Restore it.") from None
+    require(any(lines), f"{path} is empty. Restore it.")
+    return [words for words in lines if words]
+
+
+def _words(line: str) -> list[str]:
+    """A spreadsheet may have quoted them, or put commas or semicolons in place of the tabs."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.quotes, words.escape, words.commenters = True, '"', "", ""
+    words.whitespace += "\N{NO-BREAK SPACE}" if "\t" in line else "\N{NO-BREAK SPACE},;"
+    return [word for word in words if word]

@@ -59,8 +59,9 @@ def _check_claims(claims: Claims, exam: Exam, path: Path) -> None:
         claims.protocol in (None, PROTOCOL),
         f"{path} is of protocol {claims.protocol}, and this jepagym scores {PROTOCOL}. Export the episodes again.",
     )
-    if claims.fingerprint is not None and claims.episodes is not None:
-        exported = exam if claims.episodes == exam.count else replace(exam, count=claims.episodes, horizon=1)
+    if claims.fingerprint is not None:
+        count = claims.episodes or exam.count
+        exported = exam if count == exam.count else replace(exam, count=count, horizon=1)
         require(
             claims.fingerprint == exported.fingerprint,
             f"{path} describes other episodes than are being scored: their fingerprints differ. Give the --track "
