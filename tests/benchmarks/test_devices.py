@@ -10,7 +10,7 @@ from torch import nn
 from jepagym.benchmarks import run
 from jepagym.core.errors import InputError
 from jepagym.core.runtime import pick_device
-from tests.benchmarks.tiny import IMAGES, REPAIR, SEQUENCES, tinted
+from tests.benchmarks.tiny import IMAGES, METHODS, REPAIR, SEQUENCES, tinted
 from tests.pretend_gpu import WrongDevice, pretend_gpu
 
 RUNS = {
@@ -18,6 +18,7 @@ RUNS = {
     | {"track": "blinking_ball", "tokenizer": "discrete_jepa", "world_model": ["i2i", "r2i"]},
     "probe": SEQUENCES | {"track": "dancing_sprites", "tokenizer": "lifs_jepa", "world_model": ["r2r_concat", "gru"]},
     "images": IMAGES | {"tokenizer": ["two_view_lifs_jepa", "ijepa"]},
+    "methods": METHODS,
     "repair": REPAIR,
 }
 

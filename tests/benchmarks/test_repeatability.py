@@ -12,7 +12,7 @@ from torch import nn
 from jepagym.benchmarks import export, run
 from jepagym.core import checkpoint, history
 from jepagym.core.interfaces import Tokens
-from tests.benchmarks.tiny import IMAGES, REPAIR, SEQUENCES, tinted
+from tests.benchmarks.tiny import IMAGES, METHODS, REPAIR, SEQUENCES, tinted
 
 
 def weights(folder):
@@ -56,9 +56,10 @@ def stopped_and_resumed(here, monkeypatch):
             | {"track": "dancing_sprites", "tokenizer": "ijepa", "world_model": ["r2r_concat", "r2r_avgpool"]},
             4,
         ),
+        (METHODS, 2),
         (REPAIR, 3),
     ],
-    ids=["images", "balls", "sprites", "repair"],
+    ids=["images", "balls", "sprites", "methods", "repair"],
 )
 def test_every_built_in_that_trains_resumes_to_the_same_weights(stopped_and_resumed, options, stages):
     tinted("data", 12)

@@ -236,7 +236,6 @@ def test_a_field_added_to_the_request_renames_a_job_only_where_it_is_given():
     @dataclass(frozen=True)
     class Later(Request):
         novelty: tuple = ()
-        workers: int | None = None
 
     def key(request):
         return next(make_jobs("blinking_ball", request, {"world.balls": [3]}, Path())).key

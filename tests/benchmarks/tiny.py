@@ -34,6 +34,11 @@ SEQUENCES = {
     | brief("world_model", "decoder", "probe"),
 }
 TINY = " ".join(f"{key}={value}" for key, value in SEQUENCES["settings"].items() if key != "scoring.lpips")  # for --set
+METHODS = SEQUENCES | {
+    "track": "blinking_ball",
+    "method": "all",
+    "settings": {"scoring.lpips": "off", "data.episodes": 16, "method.train.steps": 3, "method.train.batch_size": 2},
+}
 IMAGES = {
     "track": "cifar10",
     "preset": "smoke",
