@@ -99,3 +99,10 @@ def page():
         yield opened
         browser.close()
     assert not problems
+
+
+@pytest.fixture
+def tiny_official_test(monkeypatch):
+    for module in ("track", "verification"):
+        monkeypatch.setattr(f"jepagym.benchmarks.tracks.sequences.{module}.OFFICIAL_EPISODES", 2)
+    monkeypatch.setattr("jepagym.envs.BlinkingBall.horizon", 8)

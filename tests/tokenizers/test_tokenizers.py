@@ -7,6 +7,7 @@ from jepagym.core.config import changed
 from jepagym.core.interfaces import Spec
 from jepagym.core.training import endless, fit
 from jepagym.tokenizers import TOKENIZERS, TWO_VIEW
+from jepagym.tokenizers.discrete_jepa import DiscreteJEPA
 from jepagym.tokenizers.settings import TokenizerConfig
 from jepagym.tokenizers.two_view import TwoViewConfig
 
@@ -62,3 +63,35 @@ def test_two_view_losses_keep_their_digits_under_bfloat16(name, objective):
     with torch.autocast("cpu", torch.bfloat16):
         losses = model.loss(tuple(torch.rand(2, 6, 3, 16, 16)))
     assert {loss.dtype for loss in losses.values()} == {torch.float32}
+
+
+class Constant(torch.nn.Module):
+    """In a predictor's place: the same number for every place that is wanted."""
+
+    def __init__(self, value, width):
+        super().__init__()
+        self.value, self.width = value, width
+
+    def forward(self, context, at, wanted, bias=None):
+        self.context = context
+        return torch.full((len(context), wanted[0].numel(), self.width), self.value)
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_s2p_p2s_and_p2p_have_their_hand_computed_values(everywhere):
+    changes = {"semantic.p2s_weight": 0.5, "semantic.p2p_weight": 0.25, "semantic.s2p_everywhere": everywhere}
+    model = DiscreteJEPA(Spec("test", (8, 8, 3)), changed(TokenizerConfig(), TINY | changes))
+    model.masks = lambda frames: (torch.tensor([[0, 2]]), torch.tensor([[[1, 3]]]))
+    # The four semantic targets are all 1, 1, 1 and 5, and the four patches' all 0, 1, 2 and 3.
+    semantic, patches = torch.tensor([1.0, 1, 1, 5]), torch.arange(4.0)
+    model.targets = lambda frames: (semantic[None, :, None].expand(1, 4, 4), patches[None, :, None].expand(1, 4, 16))
+    model.s2p, model.p2s, model.p2p = Constant(1.0, 16), Constant(2.0, 4), Constant(4.0, 16)
+    frames = torch.rand(1, 3, 8, 8)
+    losses = model.loss(frames)
+
+    assert losses["s2p"] == ((1 + 0 + 1 + 4) / 4 if everywhere else (0 + 4) / 2)
+    assert losses["p2s"] == 0.5 * (1 + 1 + 1 + 9) / 4
+    assert losses["p2p"] == 0.25 * (9 + 1) / 2
+    context = model.encoder(frames, torch.tensor([[0, 2]]))
+    torch.testing.assert_close(model.s2p.context, model.lookup(model.quantizer.nearest(model.head(context[:, :4]))))
+    assert torch.equal(model.p2s.context, context[:, 4:]) and torch.equal(model.p2p.context, context[:, 4:])

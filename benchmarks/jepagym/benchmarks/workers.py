@@ -16,6 +16,7 @@ from jepagym.core.errors import InputError
 Task = TypeVar("Task", bound=Hashable)
 Result = TypeVar("Result")
 
+PRELOADED = ["jepagym.benchmarks.contenders.choice", "jepagym.benchmarks.scoring.scorer"]
 WORKER_BYTES = 1_500_000_000  # what one may need for the laptop presets
 
 
@@ -25,13 +26,13 @@ def context() -> Any:
     return multiprocessing.get_context("forkserver" if forks else "spawn")
 
 
-def preload(request: Request, module: str) -> None:
+def preload(request: Request) -> None:
     """Start to import what workers need, on another core, while this process does so too."""
     likely = request.gains_from_workers if request.workers == "auto" else request.workers != 1
     if likely and context().get_start_method() == "forkserver":
         from multiprocessing import forkserver
 
-        forkserver.set_forkserver_preload([module])
+        forkserver.set_forkserver_preload(PRELOADED)
         if "torch" not in sys.modules:
             forkserver.ensure_running()
 

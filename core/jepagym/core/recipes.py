@@ -36,7 +36,6 @@ class Use:
 @dataclass(frozen=True)
 class Setting:
     key: str  # it starts with a model's name where the models of a section differ
-    section_key: str
     value: Any
     help: str
     paper: str | None  # the paper's value as text, if that is another
@@ -49,7 +48,7 @@ def listed(uses: Sequence[Use]) -> Iterator[Setting]:
         for key, value in use.values().items():
             own_key, section_key = _joined(use.model or use.section, key), _joined(use.section, key)
             other = None if paper[key] == value else as_text(paper[key])
-            found.setdefault(section_key, {})[own_key] = Setting(own_key, section_key, value, helps[key], other)
+            found.setdefault(section_key, {})[own_key] = Setting(own_key, value, helps[key], other)
     for section_key, settings in found.items():
         first, *others = settings.values()
         if all((each.value, each.paper) == (first.value, first.paper) for each in others):

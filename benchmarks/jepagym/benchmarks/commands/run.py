@@ -50,7 +50,7 @@ def run(
     request = Request.of(**options)
     if dry_run:
         return _dry_run(track, request, None if dry_run is True else Path(dry_run))
-    workers.preload(request, "jepagym.benchmarks.contenders.choice")
+    workers.preload(request)
     return carry_out(track, request)
 
 
@@ -77,9 +77,12 @@ def _over_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     if settings and (track := stored.get("track", flags.get("track"))) is not None:
         of_world = {key: value for key, value in settings.items() if key.startswith("world.")}
         options = {name: value for name, value in (flags | stored).items() if name != "track"}
-        for preset in listed(load_track(track).uses(Request.of(**options, settings=of_world))):
-            if preset.section_key in newer or settings.get(preset.key, MISSING) == preset.value:
-                settings.pop(preset.key, None)
+        uses = load_track(track).uses(Request.of(**options, settings=of_world))
+        preset = {setting.key: setting.value for setting in listed(uses)}
+        beaten = {f"{use.model}.{key}" for use in uses for key in use.values() if f"{use.section}.{key}" in newer}
+        settings = {
+            key: each for key, each in settings.items() if key not in beaten and preset.get(key, MISSING) != each
+        }
     return stored | flags | {"settings": settings | newer}
 
 
