@@ -33,10 +33,7 @@ def on_the_cpu(kind):
     return means(run(**RUNS[kind], device="cpu", out="cpu"))
 
 
-FOREACH = pytest.mark.xfail(strict=True, reason="fit clips gradients with foreach=True, which MPS lacks")
-
-
-@pytest.mark.parametrize("device", ["cuda", pytest.param("mps", marks=FOREACH)])
+@pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize("kind", RUNS)
 def test_each_kind_of_track_gives_the_cpus_figures_on_a_gpu(here, kind, device):
     tinted("data", 12)

@@ -70,9 +70,6 @@ def seed_generators(seed: int) -> None:
     np.random.seed([*divmod(seed, 2**32), 1])  # a word more than Python's key, or the two could give one stream
 
 
-seed_torch = seed_generators
-
-
 @contextmanager
 def seeded(*parts: object) -> Iterator[None]:
     """Seed the global generators for the block, and leave the caller's as they were."""

@@ -23,7 +23,7 @@ from jepagym.core.flops import count_flops
 from jepagym.core.history import CHECKPOINT, History, Recorder, resume
 from jepagym.core.memory import out_of_memory
 from jepagym.core.modes import start_training, unchanged
-from jepagym.core.runtime import Precision, autocast, derive_seed, seed_torch, seeded
+from jepagym.core.runtime import Precision, autocast, derive_seed, seed_generators, seeded
 
 Batch = TypeVar("Batch")
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -132,7 +132,7 @@ def _steps(
         objective = nn.parallel.DistributedDataParallel(_Objective(model), find_unused_parameters=True)
     while history.step < settings.steps:
         started = time.perf_counter()
-        seed_torch(derive_seed(seed, history.step) + distributed.rank())
+        seed_generators(derive_seed(seed, history.step) + distributed.rank())
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * schedule(history.step, settings.steps, group["warmup"])
 
@@ -142,12 +142,12 @@ def _steps(
         terms = with_total(losses)
         optimizer.zero_grad()
         terms["loss"].backward()
-        nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
+        nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=device.type != "mps")
         optimizer.step()
         history.step += 1
         if hasattr(model, "after_step"):
             if shared:  # whatever the hook draws, such as a dead code's replacement, must be the same everywhere
-                seed_torch(derive_seed(seed, history.step, "after_step"))
+                seed_generators(derive_seed(seed, history.step, "after_step"))
             with torch.no_grad():
                 model.after_step(history.step / settings.steps)
         history.seconds += time.perf_counter() - started

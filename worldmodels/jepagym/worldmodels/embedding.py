@@ -49,7 +49,7 @@ class PrincipalComponents(nn.Module):
         self.register_buffer("stds", torch.ones(count))
 
     def fit(self, sample: Tensor) -> None:
-        rows = sample.reshape(-1, self.mean.numel())
+        rows = sample.reshape(-1, self.mean.numel()).cpu()  # not every GPU has float64
         if rows.shape[1] <= EXACT_FEATURES:
             rows = rows.double()
             variances, axes = _spectrum(rows)

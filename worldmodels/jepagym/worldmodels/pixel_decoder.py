@@ -157,7 +157,7 @@ def _distance_bias(settings: DecoderConfig, grid: Grid, slots: int) -> Tensor | 
 
 def likeliest(logits: Tensor) -> Tensor:
     """`argmax(dim=-2)` as uint8. On a CPU torch's is not vectorised, but its max pooling with channels last is."""
-    if logits.is_cuda:
+    if not logits.is_cpu:
         return logits.argmax(dim=-2).byte()
     *leading, classes, pixels = logits.shape
     columns = logits.reshape(-1, classes, 1, pixels).permute(0, 3, 1, 2)  # images of classes x 1, a pixel a channel
