@@ -96,6 +96,10 @@ class ReadableControlWorld(ControlWorld):
     def read(self, starts: Ints, frames: Frames) -> Ints:
         """The events `[B, T, factors]` that each episode's frames show, with -1 for a factor that can't be read."""
 
+    def recognise(self, frames: Frames) -> Ints:
+        """`read` for true frames whose starts are not known. Override it if `read` needs them."""
+        return self.read(self.starts("train", np.zeros(len(frames), np.int64)), frames)
+
 
 def budget(distance: Any) -> Any:
     """The steps that an episode may take."""

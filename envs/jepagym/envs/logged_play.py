@@ -11,6 +11,7 @@ from jepagym.envs.control import Actions, ControlWorld, ReadableControlWorld
 from jepagym.envs.splits import draws
 from jepagym.envs.world import FactorWorld, Frames, Ints, Rule, Split, World, looping
 
+RUN_UP = 16  # steps
 LEVELS = 128  # of each continuous action
 
 
@@ -37,6 +38,12 @@ class RandomPlay(World):
 
     def episodes(self, split: Split, numbers: Ints) -> Ints:
         return np.c_[self.control.starts(split, numbers), draws(f"{split} play", numbers, 1)]
+
+    def training_episodes(self, numbers: Ints, length: int) -> Ints:
+        """Each begins a few steps in, or a short clip would seldom start against a wall."""
+        episodes = self.episodes("train", numbers)
+        starts = self.states(episodes, numbers[:, None] % RUN_UP)[:, 0]
+        return np.c_[starts, draws("training play", numbers, 1)]
 
     def frames(self, episodes: Ints, times: Ints) -> Frames:
         states = self.states(episodes, times)
@@ -79,6 +86,9 @@ class ReadableRandomPlay(RandomPlay, FactorWorld):
 
     def read(self, episodes: Ints, frames: Frames) -> Ints:
         return self.control.read(episodes[:, :-1], frames)
+
+    def recognise(self, frames: Frames) -> Ints:
+        return self.control.recognise(frames)
 
 
 def random_play(control: ControlWorld, horizon: int = 1000) -> RandomPlay:

@@ -77,18 +77,21 @@ class SwitchMaze(ReadableControlWorld):
 
     def read(self, starts: Ints, frames: Frames) -> Ints:
         """Each cell counts as the nearest picture. There must be one agent, and the start's doors in their colours."""
+        agents, tiles = np.divmod(np.stack([self._kinds(shown) for shown in frames]), KINDS)  # [B, T, cells]
+        start = starts[:, None, :CELLS]
+        doors_shown = ((tiles == start) | (tiles == TOGGLED[3, start]) | ~_is_door(start)).all(axis=-1)
+        cells = np.where(agents.sum(axis=-1) == 1, agents.argmax(axis=-1), -1)
+        return np.stack([cells, np.where(doors_shown, _door_bits(tiles, _is_door(start)), -1)], axis=-1)
+
+    def recognise(self, frames: Frames) -> Ints:
+        return self.read(self._kinds(frames[:, 0]) % KINDS, frames)
+
+    def _kinds(self, boards: Frames) -> Ints:
+        """The nearest picture to each cell, `[B, cells]`."""
         pictures = self._pictures.reshape(2 * KINDS, -1).astype(np.float32)  # exact: every sum is below 2**24
-        events = np.empty((*frames.shape[:2], 2), np.int64)
-        for episode, (start, shown) in enumerate(zip(starts[:, :CELLS], frames, strict=True)):
-            cells = shown.reshape(-1, SIDE, self.cell_pixels, SIDE, 3 * self.cell_pixels).swapaxes(2, 3)
-            cells = cells.reshape(-1, pictures.shape[1]).astype(np.float32)
-            kinds = (np.square(pictures).sum(axis=1) - 2 * (cells @ pictures.T)).argmin(axis=1).reshape(-1, CELLS)
-            agents, tiles = np.divmod(kinds, KINDS)
-            doors = _is_door(start)
-            doors_shown = ((tiles == start) | (tiles == TOGGLED[3, start]))[:, doors].all(axis=1)
-            events[episode, :, 0] = np.where(agents.sum(axis=1) == 1, agents.argmax(axis=1), -1)
-            events[episode, :, 1] = np.where(doors_shown, _door_bits(tiles, doors), -1)
-        return events
+        cells = boards.reshape(-1, SIDE, self.cell_pixels, SIDE, 3 * self.cell_pixels).swapaxes(2, 3)
+        products = cells.reshape(-1, pictures.shape[1]).astype(np.float32) @ pictures.T
+        return (np.square(pictures).sum(axis=1) - 2 * products).argmin(axis=1).reshape(-1, CELLS)
 
     @cached_property
     def _pictures(self) -> Frames:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jepagym.core.errors import require_whole
+from jepagym.core.errors import InputError, require_whole
 from jepagym.envs.control import Actions
 from jepagym.envs.splits import draws
 from jepagym.envs.switch_maze import AGENT, FLOOR_COLOUR, SIDE, WALL_COLOUR, SwitchMaze
@@ -20,7 +20,7 @@ class SwitchMazeHard(SwitchMaze):
 
     cell_pixels = 7
 
-    def __init__(self, noise: int = 32) -> None:
+    def __init__(self, noise: int = 16) -> None:
         require_whole("noise", noise, 0, 127)
         self.noise = noise
 
@@ -51,3 +51,6 @@ class SwitchMazeHard(SwitchMaze):
         places = zip(frames, starts[:, [TOP, LEFT]].tolist(), strict=True)
         boards = np.stack([shown[:, top : top + BOARD, left : left + BOARD] for shown, (top, left) in places])
         return super().read(starts, boards)
+
+    def recognise(self, frames: Frames) -> Ints:
+        raise InputError("The hard maze can't be read without its offset. Leave out --tokenizer true_factors.")

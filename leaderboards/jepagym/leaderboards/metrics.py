@@ -22,6 +22,12 @@ SEQUENCE = {
     "mse": About("MSE", "lower", "squared intensity", "The mean squared error of channels in [0, 1].", 5),
     "lpips": About("LPIPS", "lower", "distance", "How different the frames look to AlexNet's features."),
 }
+PLANNING = {
+    "spl": About("SPL", "higher", "share", "Success weighted by path length: the best steps over those taken, or 0."),
+    "success": About("success", "higher", "share", "The goals that are reached within the budget."),
+    "regret": About("regret", "lower", "steps", "The steps beyond the best, among the successes.", 2),
+    "model_calls": About("model calls", "lower", "calls", "The states that a model steps in an episode.", 0),
+}
 IMAGE = {
     "linear_top1": About("linear top1", "higher", "share", "The test images that a linear probe labels rightly."),
     "linear_top5": About("linear top5", "higher", "share", "Those whose label is among that probe's best five."),
@@ -46,7 +52,7 @@ REPAIR = {
     "sae_l0": About("sae l0", "neither", "features", "How many are active on a token.", 1),
     "sae_dead": About("sae dead", "lower", "share", "The features that are never active."),
 }
-METRICS = SEQUENCE | IMAGE | REPAIR
+METRICS = SEQUENCE | PLANNING | IMAGE | REPAIR
 REPAIR_METRICS = tuple(REPAIR)
 
 

@@ -21,7 +21,7 @@ class EncoderConfig:
     heads: PositiveInt = 12  # attention heads
     mlp_ratio: PositiveFloat = 4.0  # a block's hidden width, over its width
     pad: bool = False  # pad frames that don't divide into patches, at the right and the bottom
-    positions: Literal["sincos", "learned"] = "sincos"  # the position embedding
+    positions: Literal["sincos", "learned", "none"] = "sincos"  # the position embedding
     position_std: PositiveFloat = 0.02  # of learned positions
     whiten: bool = False  # equalise the RGB channels by ZCA
     locality: NonNegativeFloat = 0.0  # attention bias of a patch, for each cell of distance
@@ -48,8 +48,12 @@ class ViT(nn.Module):
         super().__init__()
         self.settings, self.grid, self.slots, self.anchor = settings, grid, slots, anchor
         self.embed = nn.Linear(3 * settings.patch**2, settings.width)
-        self.semantic = learned_table(slots, settings.width, std=0.02)
-        if settings.positions == "learned":
+        # Without positions the semantic tokens share one query, and only their anchors tell them apart.
+        queries = min(slots, 1) if settings.positions == "none" else slots
+        self.semantic = learned_table(queries, settings.width, std=0.02)
+        if settings.positions == "none":
+            self.register_buffer("positions", torch.zeros(math.prod(grid), settings.width), persistent=False)
+        elif settings.positions == "learned":
             self.positions = learned_table(math.prod(grid), settings.width, std=settings.position_std)
         else:
             self.register_buffer("positions", sincos(grid, settings.width), persistent=False)
@@ -83,7 +87,7 @@ class ViT(nn.Module):
                 slots = torch.arange(self.slots, device=visible.device).expand(len(frames), -1)
                 kept = torch.cat([slots, self.slots + visible], dim=1)
                 bias = bias[kept[:, None, :, None], kept[:, None, None, :]]  # [B, 1, tokens, tokens]
-        tokens = torch.cat([self.semantic.expand(len(frames), -1, -1), self.embed(patches) + positions], dim=1)
+        tokens = torch.cat([self.semantic.expand(len(frames), self.slots, -1), self.embed(patches) + positions], dim=1)
         for block in self.blocks:
             tokens = block(tokens, attn_mask=bias)
         return self.norm(tokens)

@@ -9,10 +9,12 @@ WORLD_MODELS = {
     "r2r_plain": "jepagym.worldmodels.r2r:R2RConcat",  # the presets give it none of our remedies
     "r2r_avgpool": "jepagym.worldmodels.r2r:R2RAvgPool",
     "gru": "jepagym.worldmodels.gru:gru",
+    "conv": "jepagym.worldmodels.conv:Conv",
 }
 # Each is one network with one loss. Its factory takes `spec` and a `config` of its own.
 METHODS = {
     "convlstm": "jepagym.worldmodels.methods.convlstm:ConvLSTM",
+    "lewm": "jepagym.worldmodels.methods.lewm:LeWM",
     "simvp": "jepagym.worldmodels.methods.simvp:SimVP",
 }
 ALIASES = {"r2r": "r2r_concat"}

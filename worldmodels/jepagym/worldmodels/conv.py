@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.interfaces import Form, Losses, Spec, Tokens
 from jepagym.core.layers import Standardise
+from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.settings import WorldModelConfig
 
+SETTINGS = ("width", "depth", "mlp_ratio", "input_noise", "train")
+STAY = 6.0  # a head start, in logits
 TRANSITIONS = 11  # in a training clip
 MOVED = 0.1  # the mean squared change of a standardised vector that counts as one
 
@@ -41,6 +44,7 @@ class Conv(nn.Module):
     """Predicts one frame at a time: indices if the tokens are discrete, and otherwise the change in their vectors."""
 
     deterministic = True
+    unused_settings = tuple(name for name in vars(WorldModelConfig()) if name not in SETTINGS)
 
     def __init__(self, spec: Spec, config: WorldModelConfig) -> None:
         super().__init__()
@@ -58,19 +62,25 @@ class Conv(nn.Module):
         norm = nn.LayerNorm(config.width) if spec.vocabulary else nn.Identity()
         self.head = nn.Sequential(norm, nn.Linear(config.width, spec.vocabulary or spec.dim))
 
-    def forward(self, inputs: Tensor, action: Tensor | None) -> Tensor:
-        """From embedded tokens `[B, context, slots, dim]`, the next frame's logits or standardised vectors."""
+    def forward(self, context: Tensor, action: Tensor | None) -> Tensor:
+        """From indices or vectors `[B, context, slots, ...]`, the next frame's logits or standardised vectors."""
+        inputs = self.embed(context)
+        if self.training and self.predicts == "vectors":
+            inputs = inputs + self.settings.input_noise * torch.randn_like(inputs)
         cells = self.merge(inputs.transpose(1, 2).flatten(2)).unflatten(1, self.grid)
         steering = None if action is None else action_vectors(action, self.spec.action_space)
         for block in self.blocks:
             cells = block(cells, steering)
         outputs = self.head(cells.flatten(1, 2))
-        return outputs if self.predicts == "indices" else inputs[:, -1] + outputs
+        if self.predicts == "vectors":
+            return inputs[:, -1] + outputs
+        same = context[:, -1, :, None]  # most tokens stay as they are, which a narrow network is slow to learn
+        return outputs.scatter_add(-1, same, outputs.new_full(same.shape, STAY))
 
     def predict(self, context: Tokens, actions: Tensor | None = None) -> Tensor:
         frames, shown = context.as_form(self.predicts), self.spec.context
         for step in range(self.spec.block):
-            outputs = self(self.embed(frames[:, -shown:]), None if actions is None else actions[:, shown - 1 + step])
+            outputs = self(frames[:, -shown:], None if actions is None else actions[:, shown - 1 + step])
             latest = outputs.max(dim=-1).indices if self.predicts == "indices" else self.standardise.undo(outputs)
             frames = torch.cat([frames, latest[:, None]], dim=1)
         return frames[:, shown:]
@@ -80,11 +90,10 @@ class Conv(nn.Module):
         clips, times = self._draw_transitions(clip.vectors[:, shown - 1 :])
         window = tokens[clips[:, None], times[:, None] + torch.arange(shown + 1, device=times.device)]
         action = None if actions is None else actions[clips, times + shown - 1]
-        inputs = self.embed(window[:, :-1])
+        outputs, following = self(window[:, :-1], action), window[:, -1]
         if self.predicts == "indices":
-            return {"prediction": F.cross_entropy(self(inputs, action).flatten(0, 1), window[:, -1].flatten())}
-        inputs = inputs + self.settings.input_noise * torch.randn_like(inputs)
-        return {"prediction": F.mse_loss(self(inputs, action), self.standardise(window[:, -1]))}
+            return {"prediction": F.cross_entropy(outputs.flatten(0, 1), following.flatten())}
+        return {"prediction": F.mse_loss(outputs, self.standardise(following))}
 
     def _draw_transitions(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """One for each clip, favouring the rare: by 1 / sqrt(how often that number of tokens changes)."""
@@ -95,6 +104,7 @@ class Conv(nn.Module):
 
     def before_training(self, clips: Tokens) -> None:
         self.standardise.fit(clips.vectors)
-
-    def departures(self) -> list[str]:
-        return []
+        if isinstance(self.embed, nn.Embedding):  # codes that are alike start alike, which matters where there are many
+            codes = SeenCodes(*self.embed.weight.shape).to(clips.vectors.device)
+            codes.fit(clips)
+            self.embed.weight.mul_(0.5).add_(self.standardise(codes.vectors))

@@ -5,6 +5,7 @@ from jepagym.benchmarks.tracks import TRACKS
 from jepagym.core import PRESETS
 from jepagym.tokenizers import TWO_VIEW
 from jepagym.worldmodels import METHODS, WORLD_MODELS
+from jepagym.worldmodels.planners import PLANNERS
 
 
 def available() -> dict[str, list[str]]:
@@ -15,4 +16,5 @@ def available() -> dict[str, list[str]]:
         "tokenizers": [*SEQUENCE_TOKENIZERS, *TWO_VIEW],
         "world_models": list(WORLD_MODELS),
         "methods": list(METHODS),
+        "planners": list(PLANNERS),
     }

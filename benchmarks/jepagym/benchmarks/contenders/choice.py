@@ -148,11 +148,16 @@ class Choice:
         ]
 
 
-def choose(ground: Ground, request: Request, settings: Settings, references: Sequence[str]) -> Choice:
-    """`settings` are those of `--set` that are for the contenders, and `references` the names of the track's rows."""
+def choose(
+    ground: Ground, request: Request, settings: Settings, references: Sequence[str], others: Sequence[Plugin] = ()
+) -> Choice:
+    """`settings` are those of `--set` that are for the contenders, and `references` the names of the track's rows.
+
+    `others` are the track's own plug-ins, which `--arg` may also reach.
+    """
     folders, outside = _sort_models(request, references)
     plugins = _named(ground, replace(request, model=outside))
-    check_arguments_used(request.args, [plugin for own in plugins.values() for plugin in own])
+    check_arguments_used(request.args, [plugin for own in (*plugins.values(), others) for plugin in own])
     saved_runs = [SavedRun.open(run, [plugin for role in BUILTINS for plugin in plugins[role]]) for run in folders]
     for role in BUILTINS:  # a plug-in of an earlier run is named again only to load that run
         plugins[role] = [each for each in plugins[role] if not any(each.name in run.plugin_names for run in saved_runs)]

@@ -13,11 +13,12 @@ from torch import Tensor
 from jepagym.benchmarks.contenders.base import Entrant
 from jepagym.benchmarks.contenders.checks import check_tensor, checked_chunks
 from jepagym.benchmarks.contenders.decoding import LearnedDecoding, as_frames
+from jepagym.benchmarks.contenders.dynamics import FrameDynamics
 from jepagym.benchmarks.contenders.trained import Trained, drawn, regrouped
 from jepagym.benchmarks.stages import Stage
 from jepagym.core.chunks import Chunk
 from jepagym.core.errors import require
-from jepagym.core.interfaces import Clip, State, Tokens
+from jepagym.core.interfaces import Clip, Dynamics, State, Tokens
 from jepagym.core.layers import as_tensor
 from jepagym.envs.world import Frames
 
@@ -57,10 +58,15 @@ class JointModel(Trained):
     def batch_size(self) -> int | None:
         return None if self._gives_all_at_once else super().batch_size
 
+    @property
+    def dynamics(self) -> Dynamics:
+        method = self.method.model
+        return method if has_dynamics(method) else FrameDynamics(method)
+
     def entrant(self) -> Entrant:
         method = self.method.model
         labels = getattr(method, "uses_labels", False) or (self.decoding and self.decoding.uses_labels)
-        return self._entrant("method", {"uses_labels": bool(labels)}, dynamics=method if has_dynamics(method) else None)
+        return self._entrant("method", {"uses_labels": bool(labels)}, dynamics=self.dynamics)
 
     @property
     def _gives_all_at_once(self) -> bool:

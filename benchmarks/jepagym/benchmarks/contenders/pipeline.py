@@ -13,6 +13,7 @@ from jepagym.benchmarks.contenders.base import Entrant, Reconstruction
 from jepagym.benchmarks.contenders.checks import checked_chunks, declares_determinism
 from jepagym.benchmarks.contenders.clips import encode
 from jepagym.benchmarks.contenders.decoding import Decoding
+from jepagym.benchmarks.contenders.dynamics import TokenDynamics
 from jepagym.benchmarks.contenders.inspection import token_health
 from jepagym.benchmarks.contenders.trained import Streaming, Trained, drawn, regrouped
 from jepagym.benchmarks.stages import Stage
@@ -54,6 +55,11 @@ class Pipeline(Trained):
         is_map = declares_determinism(self.world_model) and not hasattr(model, "rollout")
         return is_map and model.predicts == "indices" and self.spec.action_space is None
 
+    @property
+    def dynamics(self) -> TokenDynamics:
+        form = self.world_model.model.predicts
+        return TokenDynamics(self.tokenizer.model, form, self.predicted, self.lookup)
+
     def entrant(self) -> Entrant:
         spec, form = self.spec, self.world_model.model.predicts
         bits = math.log2(spec.vocabulary or 1) if form == "indices" else 32.0 * spec.dim
@@ -64,6 +70,7 @@ class Pipeline(Trained):
         return self._entrant(
             "pipeline",
             facts,
+            dynamics=self.dynamics,
             reconstruction=Reconstruction((self.tokenizer, self.decoding.stage, form), self.reconstruct),
             variants={"pool": Streaming(replace(self, decoding=self.pooled))} if self.pooled else {},
             loops=self.loops if self.can_loop and declares_determinism(self.tokenizer) else None,

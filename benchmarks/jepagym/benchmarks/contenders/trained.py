@@ -16,7 +16,7 @@ from jepagym.benchmarks.provenance import of_stages
 from jepagym.benchmarks.stages import Stage
 from jepagym.core.chunks import Chunk
 from jepagym.core.errors import require, require_whole
-from jepagym.core.interfaces import Spec
+from jepagym.core.interfaces import Dynamics, Spec
 from jepagym.core.recipes import Use
 from jepagym.envs.world import MAX_HORIZON, Frames
 from jepagym.leaderboards.provenance import Training
@@ -49,6 +49,11 @@ class Trained(ABC):
     @property
     def batch_size(self) -> int | None:
         return at_once(64, self.spec.frame_shape)
+
+    @property
+    @abstractmethod
+    def dynamics(self) -> Dynamics:
+        """For a planner, where the context is one frame."""
 
     @abstractmethod
     def entrant(self) -> Entrant: ...

@@ -1,5 +1,6 @@
 """From what `--track` names to a track, and to a finished run."""
 
+import inspect
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,58 @@ from jepagym.benchmarks.contenders.ground import without_world
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run, open_run
 from jepagym.benchmarks.tracks.base import Track, builtin_track
+from jepagym.benchmarks.tracks.planning.catalogue import users_track
+from jepagym.benchmarks.tracks.planning.source import PlanningSource
+from jepagym.benchmarks.tracks.planning.track import PlanningTrack
 from jepagym.benchmarks.tracks.sequences.sources import TrackSource, UserWorld
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.errors import InputError
 from jepagym.core.plugins import is_live, resolve
 from jepagym.core.presets import Settings
+from jepagym.core.recipes import Use
+from jepagym.envs import ControlWorld, World, random_play
+
+
+class OwnWorld(UserWorld):
+    """A user's world of either kind. Which it is may show only once its factory has been called with its settings."""
+
+    def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
+        """A control world's sequences are its random play."""
+        track = super().open(settings, data, split)
+        world: Any = track.world
+        return replace(track, world=random_play(world)) if isinstance(world, ControlWorld) else track
+
+    def check(self, request: Request) -> None:
+        source, request = self._source(request)
+        source.check(request)
+
+    def uses(self, request: Request) -> list[Use]:
+        source, request = self._source(request)
+        return source.uses(request)
+
+    def run(self, request: Request) -> Run | None:
+        source, request = self._source(request)
+        return source.run(request)
+
+    def planning(self, settings: Settings) -> PlanningTrack | None:
+        factory = self.plugin.factory if self.plugin.instance is None else type(self.plugin.instance)
+        if inspect.isclass(factory) and issubclass(factory, World):
+            return None
+        opened = super().open(settings)
+        world: Any = opened.world
+        return users_track(self.name, world, opened.changes) if isinstance(world, ControlWorld) else None
+
+    def _source(self, request: Request) -> tuple[Track, Request]:
+        adapted = self.adapted(request)
+        track = self.planning(adapted.settings)
+        return (UserWorld(self.plugin), request) if track is None else (PlanningSource(track), adapted)
 
 
 def load_track(given: Any) -> Track:
     """A name, or a user's world: `module:factory`, a factory or a live object."""
     if isinstance(given, str) and ":" not in given:
         return builtin_track(given)
-    return UserWorld(resolve("track", given, {}, {}))
+    return OwnWorld(resolve("track", given, {}, {}))
 
 
 def open_track(given: Any, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:

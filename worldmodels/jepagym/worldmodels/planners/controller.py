@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,6 +37,7 @@ class Controller:
     def __init__(self, dynamics: Dynamics, planner: Any, goals: State) -> None:
         self.dynamics, self.planner, self.goals = Counted(dynamics), planner, goals
         self.plans = [0] * count(goals)  # how many each episode has had
+        self.calls = np.zeros(count(goals))  # those made for a batch of episodes are shared out evenly
         self._to_do: list[deque[Tensor]] = [deque() for _ in self.plans]
         self._imagined: dict[int, tuple[State, State]] = {}  # before and after each episode's last action
 
@@ -54,7 +56,9 @@ class Controller:
         return [actions.get(episode) for episode in episodes]
 
     def _plan(self, now: dict[int, State]) -> None:
+        earlier = self.dynamics.calls
         plans = self.planner.plan(self.dynamics, join([*now.values()]), select(self.goals, [*now]))
+        self.calls[[*now]] += (self.dynamics.calls - earlier) / len(now)
         found = tuple(plans.shape) if isinstance(plans, Tensor) else type(plans).__name__
         require(
             isinstance(plans, Tensor) and plans.ndim >= 2 and len(plans) == len(now) and plans.shape[1],
@@ -70,6 +74,7 @@ class Controller:
         self._imagined = {}
         if actions and getattr(self.planner, "watches", False):
             after = self.dynamics.step(join(before), torch.stack([*actions.values()]).to(device_of(self.goals)))
+            self.calls[[*actions]] += 1
             self._imagined = {episode: (before[row], select(after, [row])) for row, episode in enumerate(actions)}
 
     def _departed(self, now: dict[int, State]) -> list[int]:

@@ -1,0 +1,1 @@
+"""Planning tracks: reach a goal frame, measured against the best possible plan."""

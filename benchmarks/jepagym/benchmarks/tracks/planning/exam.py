@@ -1,0 +1,142 @@
+"""The judge of a planning track: it plays episodes, keeps the actions as evidence, and scores them by replay."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jepagym.benchmarks.scoring import among, bootstrap
+from jepagym.benchmarks.scoring.bootstrap import Floats
+from jepagym.core.errors import require, require_whole
+from jepagym.envs.control import Actions, ControlWorld, budget, checked_actions
+from jepagym.envs.world import Ints, Split
+from jepagym.leaderboards.schema import Metric
+
+OFFICIAL_EPISODES = 64  # at each distance
+MAX_EPISODES = 4096
+
+Actor = Callable[[Ints, Ints], Any]
+"""From every episode's state, and the rows of those that go on, an action for every episode."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """The episodes at one distance."""
+
+    world: ControlWorld
+    distance: int
+    starts: Ints
+    goals: Ints
+
+    def play(self, actor: Actor, name: str) -> "Played":
+        count, space, limit = len(self.starts), self.world.action_space, budget(self.distance)
+        states, live, steps = self.starts.copy(), np.arange(count), np.zeros(count, np.int64)
+        actions = np.zeros((count, limit, *(space.shape or ())), np.float32 if space.shape else np.int64)
+        for step in range(1, limit + 1):
+
+            def where(row: int, step: int = step) -> str:
+                return f" of {name} in episode {row} at distance {self.distance}, step {step},"
+
+            actions[live, step - 1] = checked_actions(space, actor(states, live), count, live, where)
+            states[live] = self.world.step(states[live], actions[live, step - 1])
+            arrived = self.world.reached(states[live], self.goals[live])
+            steps[live[arrived]], live = step, live[~arrived]
+            if not len(live):
+                break
+        return Played(actions, steps)
+
+    def replay(self, actions: Actions, name: str) -> "Played":
+        columns = iter(actions.swapaxes(0, 1))
+        return self.play(lambda states, live: next(columns), name)
+
+    def path(self, episode: int, actions: Actions) -> Ints:
+        """The states that those actions lead one episode through, from its start."""
+        states = [self.starts[episode, None]]
+        for action in actions:
+            states.append(self.world.step(states[-1], action[None]))
+        return np.concatenate(states)
+
+
+@dataclass(frozen=True)
+class Played:
+    actions: Actions  # [episodes, budget, ...], and 0 once an episode has ended
+    steps: Ints  # to success, or 0 for a failure
+
+
+@dataclass(frozen=True)
+class Exam:
+    world: ControlWorld
+    split: Split
+    count: int  # of episodes at each distance
+
+    def __post_init__(self) -> None:
+        require_whole("--episodes", self.count, 1, MAX_EPISODES)
+
+    @cached_property
+    def distances(self) -> list[int]:
+        return [int(distance) for distance in self.world.distances]
+
+    @cached_property
+    def rounds(self) -> list[Round]:
+        numbers = np.arange(self.count)
+        return [Round(self.world, each, *self.world.tasks(self.split, numbers, each)) for each in self.distances]
+
+    @property
+    def clusters(self) -> Ints:
+        """The bootstrap draws episode numbers, so every resample has the same mix of distances."""
+        return np.arange(self.count)[:, None]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for each in self.rounds:
+            for states in (each.starts, each.goals):
+                digest.update(states.astype("<i8").tobytes() + self.world.frames(states).tobytes())
+        return digest.hexdigest()[:16]
+
+    @property
+    def evidence_shape(self) -> list[int]:
+        shape = self.world.action_space.shape
+        return [self.count, sum(map(budget, self.distances)), 2 * shape[0] if shape else 1]
+
+    def evidence(self, rounds: Sequence[Played]) -> NDArray[np.int16]:
+        """The actions, one distance after another. A float32 is kept whole, as its two halves."""
+        actions = np.concatenate([each.actions for each in rounds], axis=1)
+        return actions.astype("<f4").view("<i2") if actions.ndim == 3 else actions[..., None].astype(np.int16)
+
+    def replay(self, evidence: NDArray[np.int16], name: str) -> list[Played]:
+        is_box = bool(self.world.action_space.shape)
+        actions = np.ascontiguousarray(evidence, "<i2").view("<f4") if is_box else evidence[..., 0]
+        parts = np.split(actions, np.cumsum([budget(distance) for distance in self.distances])[:-1], axis=1)
+        rounds = [each.replay(part, name) for each, part in zip(self.rounds, parts, strict=True)]
+        require(
+            np.array_equal(self.evidence(rounds), evidence),
+            f"{name} has actions after an episode has reached its goal. Submit the run again.",
+        )
+        return rounds
+
+    def summaries(self, rounds: Sequence[Played]) -> dict[str, Floats]:
+        """Each `[episodes, 1 + distances]`: the mean over the distances, then each. A failure's regret is NaN."""
+        steps, distances = np.stack([each.steps for each in rounds], axis=1), np.array(self.distances)
+        return {
+            "spl": with_mean(np.where(steps > 0, distances / np.maximum(distances, steps), 0)),
+            "success": with_mean(steps > 0),
+            "regret": with_mean(np.where(steps > 0, steps - distances, np.nan)),
+        }
+
+    def metrics(self, seeds: Sequence[Mapping[str, Floats]]) -> dict[str, Metric]:
+        """From each seed's summaries. The ranked one is first."""
+        return {
+            name: (among.metric if name in among.METRICS else bootstrap.metric)(
+                np.stack([seed[name] for seed in seeds]), self.clusters, self.distances
+            )
+            for name in seeds[0]
+        }
+
+
+def with_mean(values: NDArray[Any]) -> Floats:
+    return np.concatenate([values.mean(axis=-1, keepdims=True), values], axis=-1)

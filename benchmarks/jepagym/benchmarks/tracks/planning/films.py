@@ -1,0 +1,43 @@
+"""A few episodes to look at: what happened, beside what the model imagined of the same actions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jepagym.benchmarks.tracks.planning.exam import Exam, Played, Round
+from jepagym.envs.world import Frames
+
+FAILURES = 3
+SHOWN = 12  # frames of an episode
+
+
+@dataclass(frozen=True)
+class Film:
+    distance: int
+    episode: int
+    reached: bool
+    steps: list[int]
+    goal: Frames
+    happened: Frames
+    imagined: Frames | None  # from the first frame alone
+
+
+def films(exam: Exam, rounds: Sequence[Played], forecaster: Any = None) -> list[Film]:
+    """The first success at the longest distance that has one, and the first failure at each of the shortest."""
+    pairs = list(zip(exam.rounds, rounds, strict=True))
+    successes = [(round, played, int((played.steps > 0).argmax())) for round, played in pairs if played.steps.any()]
+    failures = [(round, played, int(played.steps.argmin())) for round, played in pairs if not played.steps.all()]
+    return [_film(*each, forecaster) for each in successes[-1:] + failures[:FAILURES]]
+
+
+def _film(round: Round, played: Played, episode: int, forecaster: Any) -> Film:
+    actions = played.actions[episode, : played.steps[episode] or None]
+    steps = np.unique(np.linspace(0, len(actions), SHOWN).round().astype(int))
+    happened, imagined = round.world.frames(round.path(episode, actions)), None
+    if forecaster is not None:
+        chunks = forecaster.predict(happened[None, :1], len(actions), actions[None])
+        imagined = np.concatenate([happened[:1], *(chunk.frames[0] for chunk in chunks)])[steps]
+    goal = round.world.frames(round.goals[episode, None])[0]
+    return Film(round.distance, episode, bool(played.steps[episode]), steps.tolist(), goal, happened[steps], imagined)

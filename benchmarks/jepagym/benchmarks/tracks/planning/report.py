@@ -1,0 +1,64 @@
+"""`report.html` for a planning run."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from jepagym.benchmarks.reports.page import render_report
+from jepagym.benchmarks.reports.pictures import data_url
+from jepagym.benchmarks.reports.plots import Line, line_panels
+from jepagym.benchmarks.tracks.planning import tables
+from jepagym.benchmarks.tracks.planning.films import Film
+from jepagym.core import files
+from jepagym.leaderboards.schema import Entry, Results
+from jepagym.leaderboards.tables import label
+
+MARGIN, CAPTION, GAP = 56, 14, 3  # px
+
+
+def render(results: Results, films: Mapping[str, Sequence[Film]], folder: Path) -> str:
+    """The first model's success is also left as `pictures/plan.png`."""
+    pictures = {name: [(film, picture(film)) for film in own] for name, own in films.items()}
+    if successes := [png for own in pictures.values() for film, png in own if film.reached]:
+        files.write(folder / "pictures" / "plan.png", successes[0])
+    panels = {label(name): [_line(entry, name) for entry in results.entries] for name in ("success", "spl", "regret")}
+    curves = line_panels(panels, "distance to the goal", [str(each) for each in tables.distances(results)])
+    return render_report(
+        folder,
+        results,
+        tables.summary(results),
+        tables.details(results),
+        {"By distance": curves},
+        "planning.html",
+        films={name: [(film, data_url(png, "png")) for film, png in own] for name, own in pictures.items()},
+    )
+
+
+def picture(film: Film) -> bytes:
+    """A row of frames for what was imagined, one for what happened, and the goal at the end of that."""
+    rows = {} if film.imagined is None else {"imagined": [*film.imagined]}
+    rows["happened"] = [*film.happened, film.goal]
+    height, width = (side + GAP for side in film.goal.shape[:2])
+    width = max(width, 44)  # for its caption
+    image = Image.new("RGB", (MARGIN + width * len(rows["happened"]), CAPTION + height * len(rows)), "white")
+    draw = ImageDraw.Draw(image)
+    for column, caption in enumerate([*(f"step {step}" for step in film.steps), "goal"]):
+        draw.text((MARGIN + column * width, 0), caption, fill="black")
+    for row, (name, frames) in enumerate(rows.items()):
+        draw.text((2, CAPTION + row * height + height // 2), name, fill="black", anchor="lm")
+        for column, frame in enumerate(frames):
+            image.paste(Image.fromarray(frame), (MARGIN + column * width, CAPTION + row * height))
+    png = io.BytesIO()
+    image.save(png, "png")
+    return png.getvalue()
+
+
+def _line(entry: Entry, name: str) -> Line:
+    metric = entry.metrics[name]
+    figures = {place: each for place, each in enumerate(metric.at.values() if metric else []) if each.mean is not None}
+    means = [each.mean or 0.0 for each in figures.values()]
+    bounds = [each.ci95 or [mean, mean] for each, mean in zip(figures.values(), means, strict=True)]
+    band = [low for low, _ in bounds], [high for _, high in bounds]
+    return Line(entry.name, [*figures], means, band, dashed=entry.kind == "reference")
