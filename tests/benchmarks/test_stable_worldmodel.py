@@ -2,12 +2,15 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Discrete
 
+from jepagym.benchmarks import run
+from jepagym.core.interfaces import Clip
 from jepagym.envs import TwoRooms
 from jepagym.worldmodels.planners.stable_worldmodel import Costable
 
@@ -47,3 +50,24 @@ def test_its_solver_of_discrete_actions_too(swm):
     grey = torch.ones(2, 1, 3, 4, 4)
     plans = solver.solve({"pixels": 0.5 * grey, "goal": torch.tensor([0.7, 0.4]).view(2, 1, 1, 1, 1) * grey})
     np.testing.assert_equal(plans["actions"][..., 0].numpy(), [[2, 2, 1], [0, 1, 1]])
+
+
+def test_its_model_is_scored_here(swm):
+    from dynamics import OpenFloor
+    from stable_worldmodel.wm.lewm.lewm import LeWM
+
+    class Encoder(torch.nn.Linear):
+        def forward(self, pixels, interpolate_pos_encoding):
+            return SimpleNamespace(last_hidden_state=OpenFloor().encode(Clip(pixels[:, None]))[:, None])
+
+    class Predictor(torch.nn.Module):
+        def forward(self, embeddings, actions):
+            return embeddings + 4 * actions
+
+    class Short(TwoRooms):
+        distances = (2,)
+
+    model = LeWM(Encoder(1, 1), Predictor(), torch.nn.Identity()).eval()
+    settings = {"cem.horizon": 1, "cem.commit": 1, "cem.plans": 16, "cem.rounds": 2, "cem.elites": 2}
+    metrics = run(Short, model=model, split="val", episodes=3, settings=settings).results.entries[0].metrics
+    assert metrics["success"].mean == 1 and metrics["model_calls"].mean >= 32

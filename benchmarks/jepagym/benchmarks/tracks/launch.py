@@ -14,7 +14,7 @@ from jepagym.benchmarks.tracks.planning.source import PlanningSource
 from jepagym.benchmarks.tracks.planning.track import PlanningTrack
 from jepagym.benchmarks.tracks.sequences.sources import TrackSource, UserWorld
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
-from jepagym.core.errors import InputError
+from jepagym.core.errors import InputError, require
 from jepagym.core.plugins import is_live, resolve
 from jepagym.core.presets import Settings
 from jepagym.core.recipes import Use
@@ -66,11 +66,29 @@ def load_track(given: Any) -> Track:
 def open_track(given: Any, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
     """For a command that takes no settings but the world's."""
     source = load_track(given)
+    require(
+        not isinstance(source, PlanningSource),
+        f"{given} is a planning track, which has no frames to forecast. Use `jepagym run`, or switch_maze_forecast.",
+    )
     if not isinstance(source, TrackSource):
         raise InputError(f"{given} is not a sequence track, and has no episodes. See `jepagym list`.")
+    _require_only_world(settings)
+    return source.open(settings, data, split)
+
+
+def open_planning_track(given: Any, settings: Settings, data: Path | None = None) -> PlanningTrack | None:
+    """The same, or None if it is not a planning track."""
+    source = load_track(given)
+    if not isinstance(source, PlanningSource | OwnWorld):
+        return None
+    _require_only_world(settings)
+    require(data is None, f"--data doesn't apply to the track {source.name}. Leave it out, or use --track sequences.")
+    return source.planning(settings) if isinstance(source, OwnWorld) else source.ground(settings)
+
+
+def _require_only_world(settings: Settings) -> None:
     for key in without_world(settings):
         raise InputError(f"--set {key} doesn't apply here, where only world.* settings do. Leave it out.")
-    return source.open(settings, data, split)
 
 
 def carry_out(track: Any, request: Request) -> Run:
