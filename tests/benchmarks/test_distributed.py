@@ -28,7 +28,9 @@ def torchrun(folder, task):
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(folder)
             patch.setenv("OMP_NUM_THREADS", "1")
-            torch.distributed.run.main([*flags, "--redirects=2", f"--log-dir={logs}", two_ranks.__file__, task])
+            torch.distributed.run.main(
+                [*flags, "--redirects=2", f"--log-dir={logs}", two_ranks.__file__, *task.split()]
+            )
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
@@ -50,7 +52,7 @@ def weights(folder):
 
 def test_both_ranks_end_every_stage_with_the_same_weights_codes_and_statistics(shared_run):
     found = weights(shared_run)
-    assert len(found) == 2 * 5 and all(found[name[:-1] + "0"] == found[name[:-1] + "1"] for name in found)
+    assert len(found) == 2 * 6 and all(found[name[:-1] + "0"] == found[name[:-1] + "1"] for name in found)
     assert [open_run(shared_run / name).results.world_size for name in ("out", "images")] == [2, 2]
 
 
@@ -60,15 +62,17 @@ def test_two_ranks_with_half_a_batch_each_learn_what_one_process_does(shared_run
 
 
 def test_one_process_scores_those_weights_the_same(shared_run, here):
-    alone = run("blinking_ball_hard", **SEQUENCES | {"settings": {"scoring.lpips": "off"}}, model=shared_run / "out")
+    options = SEQUENCES | {"settings": {"scoring.lpips": "off"}, "method": "method:BlockNet"}
+    alone = run("blinking_ball_hard", **options, model=shared_run / "out")
     assert metrics(alone) == metrics(shared_run / "out")
 
 
 def test_two_ranks_resume_after_a_kill(shared_run, here):
-    with pytest.raises(ChildFailedError, match="SIGKILL"):
-        torchrun(here, "killed")
+    for stage in ("tokenizer", "method"):
+        with pytest.raises(ChildFailedError, match="SIGKILL"):
+            torchrun(here, f"kill {stage}")
     assert torchrun(here, "resumed").count("resuming at step") == 1
-    assert len(weights(here)) == 2 * 3 and weights(here).items() <= weights(shared_run).items()
+    assert len(weights(here)) == 2 * 4 and weights(here).items() <= weights(shared_run).items()
     assert metrics("out") == metrics(shared_run / "out")
 
 

@@ -112,7 +112,7 @@ class Counting(Whole):
         self.register_buffer("calls", torch.zeros(()))
 
     def loss(self, clip):
-        return (self.weight - self.calls - torch.rand(()) - self.training).square()
+        return (self.weight - self.calls - torch.rand(()) - float(self.training)).square()
 
     def rollout(self, context, horizon):
         self.calls += torch.rand(())

@@ -159,7 +159,7 @@ def test_exams_share_nothing_unless_they_are_the_same():
         episodes = exam.world.episodes(exam.split, np.arange(exam.count))
         assert exam.fingerprint == exam.world.fingerprint(episodes)
         events = exam.world.events(episodes, span(exam.count, 6, 6 + exam.horizon))
-        assert all(exam.judge(events.astype(np.int16)).curves["event_accuracy"].all() for _ in range(2))
+        assert all(exam.scores(events.astype(np.int16)).curves["event_accuracy"].all() for _ in range(2))
 
 
 @pytest.mark.parametrize(

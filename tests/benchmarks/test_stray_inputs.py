@@ -278,3 +278,18 @@ def test_recordings_warn_of_what_they_leave_out_and_of_leaks(here, change, messa
 
 def test_clean_recordings_have_no_warning(here):
     assert warnings(lambda: None) == []
+
+
+def test_a_warning_about_recordings_reaches_the_entry(here):
+    warnings(lambda: shutil.copy("data/test/b.npy", "data/train/c.npy"))
+    done = run("sequences", data="data", model="forecaster:Looper", settings=OFF | {"world.context": 4})
+    assert "also in train" in done.results.entries[0].notes[0]
+
+
+def test_a_training_clip_never_runs_past_its_recording(here):
+    warnings(lambda: np.save("data/val/short", np.load("data/val/a.npy")[:9]))
+    world = Recordings(Path("data"), "test", context=2)
+    assert (np.diff(world.training_episodes(np.arange(50), 18)) >= 18).all()
+    assert (world.extent("val"), world.extent("test")) == ((3, 7), (2, 18))
+    with pytest.raises(InputError, match="it has 20 frames, and a model trains on clips of 21"):
+        world.training_episodes(np.arange(1), 21)

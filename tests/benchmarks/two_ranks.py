@@ -17,6 +17,7 @@ from tests.benchmarks.tiny import IMAGES, SEQUENCES
 
 CPU = torch.device("cpu")
 SETTINGS = SEQUENCES["settings"] | {"tokenizer.train.steps": 12, "tokenizer.quantizer.restart_below": 0.5}
+SETTINGS |= {"method.train.steps": 8, "method.train.batch_size": 2, "scoring.watch": False}
 
 
 class Statistical(nn.Module):
@@ -47,7 +48,7 @@ def fit_and_record(model, batches, settings, folder, **options):
 
 
 def save_and_die(recorder, *arguments, save=history.Recorder.save_if_due):
-    if recorder.history.step == 5:
+    if recorder.history.step == 5 and recorder.folder.name.startswith(sys.argv[2]):
         recorder.due = 0
         save(recorder, *arguments)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -56,9 +57,11 @@ def save_and_die(recorder, *arguments, save=history.Recorder.save_if_due):
 if __name__ == "__main__":
     Figure.savefig, stages.fit = lambda *arguments, **options: None, fit_and_record
     distributed.PATIENCE = timedelta(minutes=2)  # so that a deadlock fails the test
-    if sys.argv[1] == "killed":
+    if sys.argv[1] == "kill":
         history.Recorder.save_if_due = save_and_die
-    run("blinking_ball_hard", **SEQUENCES | {"settings": SETTINGS}, tokenizer="discrete_jepa", device="cpu", out="out")
+    sys.path.append(str(Path(__file__).parents[2] / "examples"))
+    models = {"tokenizer": "discrete_jepa", "method": "method:BlockNet", "args": {"width": 4}, "reuse_plugins": True}
+    run("blinking_ball_hard", **SEQUENCES | {"settings": SETTINGS}, **models, device="cpu", out="out")
     if sys.argv[1] == "both":
         run(**IMAGES, tokenizer="two_view_lifs_jepa", device="cpu", out="images")
         with distributed.joined(CPU):

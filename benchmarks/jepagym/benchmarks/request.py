@@ -12,6 +12,11 @@ from jepagym.core.errors import require, require_whole, unknown
 from jepagym.core.plugins import is_live
 
 NAMED = ("tokenizer", "quantizer", "world_model", "method", "model", "agent", "planner")
+# The options that only a track with episodes has a use for.
+FOR_WORLDS = (
+    *("quantizer", "world_model", "method", "agent", "planner"),
+    *("episodes", "horizon", "batch_size", "lpips_weights"),
+)
 
 
 def option(default: Any, takes: str, help: str, flag: str | None = None) -> Any:
@@ -41,7 +46,7 @@ class Request:
     )
     split: str = option("test", "SPLIT", "val, to tune, or test, to report (default: test; for sweep, val)")
     seeds: Sequence[int] = option((), "N...", "one run for each, pooled in the figures (default: 0)")
-    episodes: int | None = option(None, "N", "how many episodes (default: the official 256)")
+    episodes: int | None = option(None, "N", "how many episodes (default: the official 256, or 64 at each distance)")
     horizon: int | None = option(None, "N", "steps after the context (default: the track's)")
     batch_size: int | None = option(None, "N", "episodes in each call of predict (default: by the horizon)")
     data: Path | None = option(None, "DIR", "recordings for the track sequences, or images (default: download CIFAR)")

@@ -30,6 +30,10 @@ OUTPUTS = (RESULTS, READOUTS, CURVES, REPORT, "features.csv", "pictures")
 AnyPath = str | os.PathLike[str]
 
 
+class OtherConfiguration(InputError):
+    """A folder holds a run that was configured otherwise."""
+
+
 @dataclass(frozen=True)
 class Run:
     """A finished run. It can stand wherever the path of a run's folder is wanted."""
@@ -182,11 +186,11 @@ def _take_over(folder: Path, wanted: dict[str, Any]) -> None:
     lacks_digest = "digest" in wanted and "digest" not in stored
     found, flat = flatten(stored | {"digest": wanted["digest"]} if lacks_digest else stored), flatten(wanted)
     for key in found | flat:
-        require(
-            found.get(key) == flat.get(key),
-            f"{folder} holds a run with another configuration: {key} is {found.get(key)!r} there and "
-            f"{flat.get(key)!r} here. Nothing was changed. Choose another --out.",
-        )
+        if found.get(key) != flat.get(key):
+            raise OtherConfiguration(
+                f"{folder} holds a run with another configuration: {key} is {found.get(key)!r} there and "
+                f"{flat.get(key)!r} here. Nothing was changed. Choose another --out."
+            )
     if lacks_digest:
         note(f"{folder} has no digest of its data. If you have edited the data since, choose another --out.")
         files.write(folder / CONFIG, json.dumps(wanted, indent=2))

@@ -65,16 +65,27 @@ class Recordings(World):
 
     @property
     def horizon(self) -> int:
-        return min(int(np.diff(self._bounds[self._scored]).min()) - self.context, MAX_HORIZON)
+        return self.extent(self._scored)[1]
 
     def extent(self, split: Split) -> tuple[int, int]:
-        return len(self._files[split]), self.block if split == "train" else self.horizon
+        steps = min(int(np.diff(self._bounds[split]).min()) - self.context, MAX_HORIZON)
+        return len(self._files[split]), self.block if split == "train" else steps
 
     def episodes(self, split: Split, numbers: Ints) -> Ints:
-        episodes = self._bounds[split][numbers % len(self._bounds[split])]
         if split == "train":
-            starts = episodes[:, _END] - episodes[:, _FIRST] - self.context - self.block + 1
-            episodes[:, _FIRST] += draws("recordings", numbers, 1)[:, 0] % starts
+            return self.training_episodes(numbers, self.context + self.block)
+        return self._bounds[split][numbers % len(self._bounds[split])]
+
+    def training_episodes(self, numbers: Ints, length: int) -> Ints:
+        shortest = min(self._files["train"], key=lambda file: self._shapes[file][0])
+        require(
+            self._shapes[shortest][0] >= length,
+            f"{shortest.path} is too short: it has {self._shapes[shortest][0]} frames, and a model trains on clips of "
+            f"{length}. Remove it, or lower that model's clip_length.",
+        )
+        episodes = self._bounds["train"][numbers % len(self._bounds["train"])]
+        starts = episodes[:, _END] - episodes[:, _FIRST] - length + 1
+        episodes[:, _FIRST] += draws("recordings", numbers, 1)[:, 0] % starts
         return episodes
 
     def frames(self, episodes: Ints, times: Ints) -> Frames:

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from jepagym.leaderboards.metrics import About, about, place
 from jepagym.leaderboards.ranking import Board, Standing
 from jepagym.leaderboards.schema import Entry
 from jepagym.leaderboards.strengths import Strengths, strengths
@@ -38,7 +39,7 @@ def pages(boards: Sequence[Board]) -> dict[str, str]:
     for board in boards:
         charts = [chart for group in board.groups() for chart in (_by_horizon(group), _by_compute(group)) if chart]
         site[f"{board.track}.html"] = templates.get_template("board.html").render(
-            boards=boards, board=board, charts=charts
+            boards=boards, board=board, charts=charts, glossary=_glossary(board)
         )
     return site
 
@@ -53,6 +54,11 @@ def smoothed(curve: Sequence[float]) -> tuple[list[int], list[float]]:
     width = smoothing(len(curve))
     ends = [*range(width, len(curve), width), len(curve)]
     return ends, [fmean(curve[max(end - width, 0) : end]) for end in ends]
+
+
+def _glossary(board: Board) -> list[About]:
+    names = {name for standing in board.standings for name in standing.submission.entry.metrics}
+    return [about(name) for name in sorted(names, key=place)]
 
 
 def _strengths(boards: Sequence[Board]) -> Strengths:

@@ -45,7 +45,7 @@ def score(
     chosen = open_track(track, {key: settings[key] for key in settings.keys() - rest}, optional_path(data), split)
     scoring = changed(ScoringConfig(), {key.removeprefix("scoring."): value for key, value in rest.items()}, "scoring.")
     exam = chosen.exam(split, episodes, horizon)
-    opened = Predictions.open(Path(predictions), exam)
+    opened = Predictions.open(Path(predictions), exam, chosen.protocol)
     scorer, unavailable = make_scorer(exam, scoring, optional_path(lpips_weights), pick_device(device))
     conditions = chosen.conditions(exam)
     configuration = conditions.model_dump() | {"predictions": str(Path(predictions).resolve())}

@@ -8,7 +8,6 @@ from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath
 from jepagym.benchmarks.tracks.base import Recomputed, builtin_track
 from jepagym.core.errors import InputError, require, unknown
-from jepagym.envs import PROTOCOL
 from jepagym.leaderboards.ranking import Standing, unfair
 from jepagym.leaderboards.schema import Figure, Metric
 from jepagym.leaderboards.submission import Submission, read_submission
@@ -35,8 +34,10 @@ def verify(
 
 def check(submission: Submission, sources: Sequence[Path] = (), lpips_weights: Path | None = None) -> Standing:
     track = builtin_track(submission.track)
-    protocol = getattr(track, "protocol", PROTOCOL)
-    require(submission.protocol == protocol, f"protocol is {submission.protocol!r}, not {protocol!r}. Upgrade jepagym.")
+    require(
+        submission.protocol == track.protocol,
+        f"protocol is {submission.protocol!r}, not {track.protocol!r}. Upgrade jepagym.",
+    )
     found = track.recompute(submission, sources, lpips_weights)
     stated = {name: metric for name, metric in submission.entry.metrics.items() if metric is not None}
     missing = [name for name in found.metrics if name not in stated]

@@ -50,6 +50,7 @@ class Arena:
         world = self.ground.world
         length = getattr(stage.model, "clip_length", world.context + world.block)
         require_whole(f"The clip_length of {stage.name}", length, 1, MAX_CLIP_LENGTH)
+        world.training_episodes(np.arange(1), length)  # so that recordings that are too short are refused now
         return int(length)
 
     def clips(self, length: int | None = None) -> Clips:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jepagym.benchmarks.scoring import bootstrap
 from jepagym.benchmarks.scoring.bootstrap import Floats
+from jepagym.benchmarks.scoring.judges import Judge, SameEvent
 from jepagym.core.errors import require, require_whole
 from jepagym.envs.world import MAX_HORIZON, DrawingWorld, FactorWorld, Frames, Ints, Split, World, span
 from jepagym.leaderboards.schema import Metric
@@ -74,6 +75,7 @@ class Exam:
     split: Split
     count: int
     horizon: int
+    judge: Judge = field(default_factory=SameEvent)
 
     def __post_init__(self) -> None:
         require_whole("--episodes", self.count, 1, MAX_EPISODES)
@@ -131,16 +133,18 @@ class Exam:
         """From a value for each step `[..., horizon]`, the mean and each window's mean."""
         return np.stack([values[..., part].mean(axis=-1) for part in [slice(None), *self.windows]], axis=-1)
 
-    def judge(self, readouts: Readouts) -> Scores:
+    def scores(self, readouts: Readouts) -> Scores:
         """The accuracies and the survival, which need only the readouts."""
         summaries: dict[str, list[Floats]] = {}
         curves: dict[str, Floats] = {}
         survival = []
-        for rights in self._rights(readouts):
+        assert isinstance(self.world, FactorWorld)
+        for part, events in self._answers.events():
+            rights = self.judge.verdicts(self.world, np.moveaxis(readouts[part], -1, 0), events)
             for name, right in rights.items():
                 summaries.setdefault(name, []).append(self.summarise(right))
                 curves[name] = curves.get(name, 0) + right.sum(axis=0, dtype=np.float64)
-            right = rights["event_accuracy"]
+            right = next(iter(rights.values()))
             survival.append(np.where(right.all(axis=1), self.horizon, right.argmin(axis=1)).astype(np.float64))
         summaries["survival"] = [part[:, None] for part in survival]
         return Scores(
@@ -161,10 +165,3 @@ class Exam:
     @cached_property
     def _periods(self) -> Ints | None:
         return self.world.periods(self.episodes) if self.takes_shortcuts else None
-
-    def _rights(self, readouts: Readouts) -> Iterator[dict[str, NDArray[np.bool_]]]:
-        assert isinstance(self.world, FactorWorld)
-        for part, events in self._answers.events():
-            right = np.equal(np.moveaxis(readouts[part], -1, 0), events, order="C")
-            factors = {f"{name}_accuracy": right[column] for column, name in enumerate(self.world.factors)}
-            yield {"event_accuracy": np.asarray(right.all(axis=0)), **factors}

@@ -183,7 +183,7 @@ class _Sheet:
                 right = world.classify(ours) == true_classes.take(true, axis=0)
                 columns.append(np.array([np.count_nonzero(pixels) / pixels.size for pixels in right]))
             if isinstance(world, FactorWorld):
-                columns.append(world.read(self.episode, ours[None])[0])
+                columns.append(self.scorer.exam.judge.evidence(world, self.episode, ours[None])[0])
             return np.column_stack(columns)
 
         parts = np.array_split(places, math.ceil(len(places) / self.part_size))
@@ -225,7 +225,7 @@ class _Tally:
             self.samples.append(np.concatenate(sheet.samples))
 
     def scores(self) -> Scores:
-        scores = self.exam.judge(self.readouts) if self.readouts.size else Scores({}, {})
+        scores = self.exam.scores(self.readouts) if self.readouts.size else Scores({}, {})
         scores.summaries |= self.summaries
         scores.curves |= {name: total / self.exam.count for name, total in self.totals.items()}
         scores.samples, scores.diverged = np.stack(self.samples), self.diverged

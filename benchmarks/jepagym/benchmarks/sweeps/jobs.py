@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.request import Request
-from jepagym.benchmarks.run_folder import RESULTS, SUPERSEDED, short_key
+from jepagym.benchmarks.run_folder import RESULTS, SUPERSEDED, OtherConfiguration, short_key
 from jepagym.benchmarks.stages import STAGES
 from jepagym.benchmarks.tracks.launch import carry_out
 from jepagym.core import KEY_VERSION, files
@@ -72,9 +72,7 @@ class Job:
         request = replace(self.request, out=self.folder, shared_stages=self.root / STAGES)
         try:
             carry_out(self.track, request)
-        except InputError as error:
-            if not str(error).startswith(f"{self.folder} holds a run"):
-                raise
+        except OtherConfiguration:
             # The request is the same, so what it names has changed, as when a world is edited.
             (self.root / SUPERSEDED).mkdir(exist_ok=True)
             self.folder.rename(self.root / SUPERSEDED / f"job-{self.key}-{time.time_ns()}")

@@ -30,6 +30,10 @@ class Track(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def protocol(self) -> str:
+        """Its version, which a change to the episodes or the scoring raises."""
+
     def check(self, request: Request) -> None:
         """Refuse bad flags and settings, without building a model."""
 

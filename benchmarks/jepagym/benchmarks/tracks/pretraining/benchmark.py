@@ -11,3 +11,4 @@ class ImageBenchmark:
     name: str
     presets: Mapping[str, Settings]
     cifar_classes: int | None = None
+    protocol: str = "v1"  # a change to the data's handling or to the probes is a new version

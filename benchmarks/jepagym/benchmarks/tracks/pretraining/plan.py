@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.stages import Stage, use_of
 from jepagym.benchmarks.tracks.pretraining.recipe import METHODS, ROLES, Recipe
 from jepagym.core.config import as_stored
 from jepagym.core.errors import require, unknown
 from jepagym.core.plugins import Plugin, resolve_all
 from jepagym.core.presets import Settings, resolve_settings
+from jepagym.core.recipes import Use
 from jepagym.tokenizers import TWO_VIEW
 
 STUDIES = ("smoke_test", "comparison", "ablation", "diagnostics")
@@ -22,6 +24,7 @@ class Method:
     name: str
     plugin: Plugin
     recipe: Recipe
+    paper: Recipe
 
     @property
     def section(self) -> str:
@@ -34,13 +37,23 @@ class Method:
             steps = math.ceil(self.recipe.data.epochs * max(images // settings.train.batch_size, 1))
         return settings if steps is None else replace(settings, train=replace(settings.train, steps=steps))
 
+    def uses(self, stage: Stage) -> list[Use]:
+        """With the steps as they were set, and not as epochs made them."""
+        own = use_of(self.plugin, stage, getattr(self.paper, self.section), self.section)
+        other_views = ["masked"] if self.section == "two_view" else ["context", "target", "sides"]
+        return [
+            replace(own, settings=getattr(self.recipe, self.section)),
+            Use("data", self.recipe.data, self.paper.data, unused=["workers"]),
+            Use("views", self.recipe.views, self.paper.views, unused=other_views),
+        ]
+
     def description(self) -> dict[str, Any]:
         parts = {name: as_stored(getattr(self.recipe, name)) for name in ("data", "views", self.section)}
         del parts["data"]["workers"]  # it changes no figure, and a resumed run may have other processors
         return parts
 
 
-def choose_methods(request: Request, layers: list[Settings]) -> list[Method]:
+def choose_methods(request: Request, layers: list[Settings], paper: Settings) -> list[Method]:
     if request.study not in (None, *STUDIES):
         raise unknown("study", request.study, STUDIES)
     default = list(TWO_VIEW) if request.study or not request.model else []
@@ -52,7 +65,10 @@ def choose_methods(request: Request, layers: list[Settings]) -> list[Method]:
         plugins = resolve_all("tokenizer", missing, METHODS, {}) + plugins
 
     def method(name: str, plugin: Plugin, changes: Mapping[str, Any]) -> Method:
-        return Method(name, plugin, resolve_settings(Recipe(), [*layers, changes], ROLES, plugin.name))
+        own, published = (
+            resolve_settings(Recipe(), each, ROLES, plugin.name) for each in ([*layers, changes], [paper])
+        )
+        return Method(name, plugin, own, published)
 
     methods = []
     for plugin in plugins:

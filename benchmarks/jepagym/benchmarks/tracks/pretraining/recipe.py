@@ -14,11 +14,12 @@ METHODS = TWO_VIEW | TOKENIZERS
 ROLES = dict.fromkeys(TWO_VIEW, "two_view") | dict.fromkeys(TOKENIZERS, "tokenizer")
 
 Side = Annotated[int, Field(ge=8, le=1024)]
+Penalties = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 
 
 @config
 class DataConfig:
-    side: Side = 64  # of what the encoder sees
+    side: Side = 64  # px, of what the encoder sees
     file_side: Side = 64  # of the square that is cut from a file, before any crop
     workers: NonNegativeInt = 2  # processes that decode files
     limit: Annotated[int, Field(ge=4)] | None = None  # use a fixed sample of this many images of each split
@@ -35,16 +36,16 @@ class ViewsConfig:
 
 @config
 class EvaluationConfig:
-    epochs: PositiveInt = 20
-    penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1)
-    neighbours: PositiveInt = 20
-    pixel_side: Side = 32  # of the row `pixels`
+    epochs: PositiveInt = 20  # of the linear probe
+    penalties: Penalties = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 1)  # on its weights; held-out images choose one
+    neighbours: PositiveInt = 20  # that vote in the k-NN probe
+    pixel_side: Side = 32  # px, of the row `pixels`
 
 
 @config
 class StudyConfig:
-    maps: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (2, 4, 6, 8)  # the ablation's grid
-    depths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 2, 3, 4)
+    maps: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (2, 4, 6, 8)  # the ablation's values of K
+    depths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 2, 3, 4)  # the ablation's values of L
     random_steps: PositiveInt = 100  # of the smoke test
 
 

@@ -37,6 +37,7 @@ class Row:
     parameters: int | None = None
     notes: list[str] = field(default_factory=list)
     records: list[Provenance] = field(default_factory=list)
+    departures: list[str] = field(default_factory=list)
 
     def probe(self, encoder: Encoder, data: Data, recipe: Recipe, seed: int, device: torch.device) -> None:
         features, test = (
@@ -68,7 +69,7 @@ class Row:
         diagnostics: dict[str, Any] = {"probe_penalty": [probe.penalty for probe in self.probes]}
         details: dict[str, Any] = {"parameters": self.parameters}
         if self.stages:
-            details = budget([[stage] for stage in self.stages])
+            details = budget([[stage] for stage in self.stages]) | {"departures": self.departures}
             diagnostics["end_of_training"] = [_last_tenth(stage.record["log"]) for stage in self.stages]
         if self.kind != "model":
             details["uses_labels"] = False

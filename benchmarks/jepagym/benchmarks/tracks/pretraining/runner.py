@@ -11,7 +11,8 @@ from torch import Tensor
 from jepagym.benchmarks.outside_models import load_network
 from jepagym.benchmarks.provenance import of_stages
 from jepagym.benchmarks.readouts import Readouts, write_readouts
-from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.recipe_file import leave_recipe
+from jepagym.benchmarks.request import FOR_WORLDS, Request
 from jepagym.benchmarks.run_folder import REPORT, Run, publishing
 from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
 from jepagym.benchmarks.tracks.pretraining import evidence, report
@@ -28,8 +29,8 @@ from jepagym.core.console import note
 from jepagym.core.interfaces import Spec
 from jepagym.core.plugins import Plugin, check_arguments_used, is_name_or_path, resolve_all
 from jepagym.core.presets import Settings, pick_preset, require_named_in_use, resolve_settings
+from jepagym.core.recipes import Use
 from jepagym.core.runtime import pick_device, seeded
-from jepagym.envs import PROTOCOL
 from jepagym.leaderboards.provenance import Training
 from jepagym.leaderboards.schema import Conditions, Kind, Results
 
@@ -62,15 +63,29 @@ class Experiment:
         trained_on = Training(track=self.track, fingerprint=self.data.digest)
         provenance = of_stages(method.name, [stage], trained_on, feeding)
         encoder = replace(from_tokenizer(stage.model, self.recipe.data.side), provenance=provenance)
-        self.probe(method.name, "pipeline", encoder, stage.seed).stages.append(stage)
+        row = self.probe(method.name, "pipeline", encoder, stage.seed)
+        row.stages.append(stage)
+        row.departures = [each for use in method.uses(stage) for each in use.departures()]
 
 
 def check(track: ImageBenchmark, request: Request) -> tuple[list[Settings], list[Method]]:
-    request.refuse(track.name, "world_model", "agent", "episodes", "horizon", "batch_size", "lpips_weights")
+    request.refuse(track.name, *FOR_WORLDS)
     layers = [pick_preset(track.name, track.presets, request.preset), request.settings]
-    methods = choose_methods(request, layers)
+    methods = choose_methods(request, layers, track.presets["paper"])
     require_named_in_use(request.settings, ROLES, [method.plugin.name for method in methods])
     return layers, methods
+
+
+def uses(track: ImageBenchmark, request: Request) -> list[Use]:
+    layers, _ = check(track, request)
+    recipe, found = resolve_settings(Recipe(), layers, ROLES), list[Use]()
+    spec = Spec(track.name, (recipe.data.side, recipe.data.side, 3))
+    # An ablation's grid is in the section `study`, so its methods are listed as they are before that.
+    plain = replace(request, study="comparison") if request.study == "ablation" else request
+    for method in choose_methods(plain, layers, track.presets["paper"]):
+        found += method.uses(build_stage(method.plugin, spec, getattr(method.recipe, method.section), ()))
+    found = found or [Use("data", recipe.data, unused=["workers", "epochs"])]
+    return [*found, Use("evaluation", recipe.evaluation), *([Use("study", recipe.study)] if request.study else [])]
 
 
 def run(track: ImageBenchmark, request: Request) -> Run | None:
@@ -86,7 +101,7 @@ def run(track: ImageBenchmark, request: Request) -> Run | None:
         data = Data.of(open_splits(track, request.data), request.split, recipe.data.limit)
         experiment = Experiment(track.name, data, recipe, device, None)
     spec = Spec(track.name, (recipe.data.side, recipe.data.side, 3), device=str(device), seed=seeds[0])
-    shown = methods or choose_methods(Request(), layers)[:1]  # with --model alone, only for its untrained row
+    shown = methods or choose_methods(Request(), layers, track.presets["paper"])[:1]  # then only for an untrained row
     built, outside = [experiment.build(method, spec) for method in shown], _outside(plugins, spec)
     networks = {name: from_network(load_network(name), name, device) for name in names}
     for warning in experiment.data.warnings:
@@ -98,8 +113,9 @@ def run(track: ImageBenchmark, request: Request) -> Run | None:
     conditions = _conditions(track, request, experiment)
     asked = {"preset": request.preset, "study": request.study, "seeds": seeds, "arguments": dict(request.args)}
     models = {"models": [*networks, *outside], "recipes": {method.name: method.description() for method in shown}}
-    identity = {"protocol": PROTOCOL, "fingerprint": conditions.fingerprint}
+    identity = {"protocol": track.protocol, "fingerprint": conditions.fingerprint}
     with open_stages(request, conditions.model_dump() | asked | models, identity, device) as stages:
+        leave_recipe(stages.folder, track.name, request, uses(track, request))
         for seed in seeds:
             if seed != spec.seed:
                 spec = replace(spec, seed=seed)
@@ -139,7 +155,7 @@ def _conditions(track: ImageBenchmark, request: Request, experiment: Experiment)
     changes = {f"evaluation.{key}": value for key, value in used.items() if value != official[key]}
     return Conditions(
         track=track.name,
-        protocol=PROTOCOL,
+        protocol=track.protocol,
         split="val" if request.split == "val" else "test",
         images={"train": len(data.train), "test": len(data.test)},
         changes=changes | ({"data": "random images"} if request.study == "smoke_test" else {}),

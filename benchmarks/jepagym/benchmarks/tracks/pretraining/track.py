@@ -9,6 +9,7 @@ from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.benchmarks.tracks.pretraining import evidence, presets
 from jepagym.benchmarks.tracks.pretraining.benchmark import ImageBenchmark
 from jepagym.core.errors import InputError, require
+from jepagym.core.recipes import Use
 from jepagym.leaderboards.submission import Submission
 
 
@@ -17,6 +18,11 @@ class ImageTrack(ImageBenchmark):
         from jepagym.benchmarks.tracks.pretraining.runner import check  # here, so that verify needs no torch
 
         check(self, request)
+
+    def uses(self, request: Request) -> list[Use]:
+        from jepagym.benchmarks.tracks.pretraining.runner import uses
+
+        return uses(self, request)
 
     def run(self, request: Request) -> Run | None:
         from jepagym.benchmarks.tracks.pretraining.runner import run

@@ -26,7 +26,7 @@ class Outcome:
     curves: dict[tuple[str, str], Curves]  # by mask and site; the first gives the headline figures
     findings: features.Findings | str  # or why there are none
 
-    def entry(self, seed: int, hardware: str, data_name: str) -> Entry:
+    def entry(self, seed: int, hardware: str, data_name: str, departures: list[str]) -> Entry:
         swept = {key: curves.metrics() for key, curves in self.curves.items()}
         (mask, site), headline = next(iter(swept.items()))
         metrics: dict[str, Metric | None] = dict(headline)
@@ -59,6 +59,7 @@ class Outcome:
             unavailable=unavailable,
             parameters=self.parameters,
             hardware=hardware,
+            departures=departures,
             notes=[f"{len(self.cases)} images of {data_name}, {mask} masks, {site} site.", *notes],
             versions=versions(),
             diagnostics=diagnostics,

@@ -12,14 +12,16 @@ from jepagym.tokenizers.settings import TokenizerConfig
 
 MaskKind = Literal["object", "rectangle", "background"]
 Site = Literal["residual", "attention", "mlp"]
+Masks = Annotated[tuple[MaskKind, ...], Field(min_length=1)]
+Sites = Annotated[tuple[Site, ...], Field(min_length=1)]
 
 ROLES = dict.fromkeys(TOKENIZERS, "tokenizer")
 
 
 @config
 class AutoencoderConfig:
-    expansion: PositiveInt = 8
-    l1: NonNegativeFloat = 0.01
+    expansion: PositiveInt = 8  # features for each channel
+    l1: NonNegativeFloat = 0.01  # the weight of sparsity
     train: TrainConfig = TrainConfig(steps=100_000, batch_size=256, optimizer="adam", weight_decay=0)
 
 
@@ -32,9 +34,9 @@ class FeatureConfig:
 
 @config
 class Recipe:
-    masks: Annotated[tuple[MaskKind, ...], Field(min_length=1)] = ("object", "rectangle", "background")
-    sites: Annotated[tuple[Site, ...], Field(min_length=1)] = ("residual", "attention", "mlp")
-    images: Annotated[int, Field(ge=2)] | None = None  # all, by default
+    masks: Masks = ("object", "rectangle", "background")  # what is hidden; the first gives the headline figures
+    sites: Sites = ("residual", "attention", "mlp")  # what is patched; the first gives the headline figures
+    images: Annotated[int, Field(ge=2)] | None = None  # how many are studied; null for all
     shuffle_tokens: bool = False  # MAE only: leave Transformers' token shuffle on, as a control
     autoencoder: AutoencoderConfig = AutoencoderConfig()
     features: FeatureConfig = FeatureConfig()

@@ -13,9 +13,10 @@ import xxhash
 from jepagym.benchmarks.datasets.segmentation import find_pairs
 from jepagym.benchmarks.outside_models import IMAGENET_MEAN, IMAGENET_STD
 from jepagym.benchmarks.provenance import of_stages
-from jepagym.benchmarks.request import Request
+from jepagym.benchmarks.recipe_file import leave_recipe
+from jepagym.benchmarks.request import FOR_WORLDS, Request
 from jepagym.benchmarks.run_folder import Run
-from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, world_size
+from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, use_of, world_size
 from jepagym.benchmarks.tracks.repair import cases, report, subjects
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter
 from jepagym.benchmarks.tracks.repair.bench import Bench, choose_cases
@@ -31,9 +32,10 @@ from jepagym.core.interfaces import Spec
 from jepagym.core.layers import as_tensor
 from jepagym.core.plugins import check_arguments_used, is_name_or_path, resolve_all
 from jepagym.core.presets import Settings, pick_preset, resolve_settings
+from jepagym.core.recipes import Use
 from jepagym.core.runtime import hardware, pick_device
 from jepagym.core.training import endless
-from jepagym.envs import PROTOCOL, DancingSprites
+from jepagym.envs import DancingSprites
 from jepagym.leaderboards.provenance import Provenance, Training
 from jepagym.leaderboards.schema import Conditions, Results
 from jepagym.tokenizers import TOKENIZERS
@@ -42,7 +44,7 @@ DIGEST_VERSION = 1
 
 
 def check(track: str, request: Request) -> tuple[list[Settings], Recipe]:
-    request.refuse(track, "world_model", "agent", "episodes", "horizon", "batch_size", "lpips_weights")
+    request.refuse(track, *FOR_WORLDS)
     if request.study not in (None, "patching"):
         raise unknown("study", request.study, ["patching"])
     require(len(request.seeds) <= 1, "The repair track takes one seed, since its intervals are over images. Give one.")
@@ -50,19 +52,20 @@ def check(track: str, request: Request) -> tuple[list[Settings], Recipe]:
     return layers, resolve_settings(Recipe(), layers, ROLES)
 
 
-def run(track: str, request: Request) -> Run | None:
+def uses(track: str, request: Request) -> list[Use]:
+    layers, recipe = check(track, request)
+    stages = _to_train(request, layers, Spec(track, DancingSprites().frame_shape))
+    unused = ["tokenizer"] + (["autoencoder", "features"] if request.study == "patching" else [])
+    own = Use("", recipe, resolve_settings(Recipe(), [PRESETS["paper"]], ROLES), unused=unused)
+    return [own, *(stage.use for stage in stages if stage.use)]
+
+
+def run(track: str, protocol: str, request: Request) -> Run | None:
     (layers, recipe), device, seed = check(track, request), pick_device(request.device), request.seeds_or()[0]
     data_name, sources = _sources(request)
     spec = Spec(track, DancingSprites().frame_shape, device=str(device), seed=seed)
 
-    tokenizers = resolve_all("tokenizer", request.tokenizer or ([] if request.model else ["ijepa"]), TOKENIZERS, {})
-    require(
-        all(plugin.builtin for plugin in tokenizers), "Bring your own ViT to this track as an adapter, with --model."
-    )
-    to_train = [
-        build_stage(each, spec, resolve_settings(Recipe(), layers, ROLES, each.name).tokenizer, ())
-        for each in tokenizers
-    ]
+    to_train = _to_train(request, layers, spec)
     studied = [
         *_subjects(request, recipe, spec),
         *(Subject(each.name, OwnAdapter(each.model.target_encoder)) for each in to_train),
@@ -76,7 +79,7 @@ def run(track: str, request: Request) -> Run | None:
 
     conditions = Conditions(
         track=track,
-        protocol=PROTOCOL,
+        protocol=protocol,
         split="val" if request.split == "val" else "test",
         images={"test": len(chosen[0][0])},
         changes={"shuffle_tokens": True} if shuffled else {},
@@ -85,7 +88,9 @@ def run(track: str, request: Request) -> Run | None:
     )
     asked = {"preset": request.preset, "study": request.study, "seeds": [seed], "arguments": dict(request.args)}
     names = {"models": [subject.name for subject in studied], "recipe": as_stored(recipe)}
-    with open_stages(request, conditions.model_dump() | asked | names, {"protocol": PROTOCOL}, device) as stages:
+    with open_stages(request, conditions.model_dump() | asked | names, {"protocol": protocol}, device) as stages:
+        used = uses(track, request)
+        leave_recipe(stages.folder, track, request, used)
         trained = {stage.name: _train_on_sprites(stage, stages) for stage in to_train}
         if not distributed.is_writer():
             return None
@@ -95,9 +100,19 @@ def run(track: str, request: Request) -> Run | None:
                 for subject, (own, skipped) in zip(studied, chosen, strict=True)
                 for each in (subject, subject.control(seed))
             ]
-        entries = [outcome.entry(seed, hardware(device), data_name) for outcome in outcomes]
+        entries = [outcome.entry(seed, hardware(device), data_name, used[0].departures()) for outcome in outcomes]
         results = Results(**dict(conditions), preset=request.preset, world_size=world_size(to_train), entries=entries)
         return report.publish(stages.folder, results, outcomes, data_name)
+
+
+def _to_train(request: Request, layers: list[Settings], spec: Spec) -> list[Stage]:
+    stages = []
+    for plugin in resolve_all("tokenizer", request.tokenizer or ([] if request.model else ["ijepa"]), TOKENIZERS, {}):
+        require(plugin.builtin, "Bring your own ViT to this track as an adapter, with --model.")
+        stage = build_stage(plugin, spec, resolve_settings(Recipe(), layers, ROLES, plugin.name).tokenizer, ())
+        stage.use = use_of(plugin, stage, paper=None)
+        stages.append(stage)
+    return stages
 
 
 def _sources(request: Request) -> tuple[str, list[cases.Source]]:

@@ -1,7 +1,7 @@
 """Scoring one seed of one model, with the diagnostics that it allows. None of those is ranked."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from jepagym.core import console
 from jepagym.core.actions import with_actions
 from jepagym.core.interfaces import Forecaster
 from jepagym.core.runtime import seeded
-from jepagym.envs.world import Frames, World, span
+from jepagym.envs.world import Frames, span
 
 WATCH_EPISODES, WATCH_HORIZON = 8, 50
 
@@ -87,10 +87,10 @@ def forecast(scorer: Scorer, forecaster: Forecaster, name: str) -> Scores:
     return scorer.score_source(source, name, scorer.batch_for(forecaster))
 
 
-def val_rollout(world: World, forecaster: Forecaster) -> dict[str, float]:
+def val_rollout(scored: Exam, forecaster: Forecaster) -> dict[str, float]:
     """A few short val episodes, for the log of a model that is still training."""
-    count, horizon = world.extent("val") or (WATCH_EPISODES, world.horizon)
-    exam = Exam(world, "val", min(count, WATCH_EPISODES), min(horizon, WATCH_HORIZON))
+    count, horizon = scored.world.extent("val") or (WATCH_EPISODES, scored.world.horizon)
+    exam = replace(scored, split="val", count=min(count, WATCH_EPISODES), horizon=min(horizon, WATCH_HORIZON))
     with console.redirected(lambda event: None):
         summaries = forecast(Scorer(exam), forecaster, "The val rollout").summaries
     return {

@@ -8,7 +8,6 @@ from jepagym.benchmarks.datasets.manifest import Claims, read_claims
 from jepagym.benchmarks.scoring.exam import Exam, Scores
 from jepagym.benchmarks.scoring.scorer import PAGE, Scorer
 from jepagym.core.errors import require
-from jepagym.envs import PROTOCOL
 from jepagym.envs.formats import MANIFEST, episode_stem, find_episodes
 from jepagym.envs.formats.base import StoredEpisode, as_uint8
 from jepagym.envs.world import Frames
@@ -19,10 +18,10 @@ class Predictions:
     files: list[StoredEpisode]
 
     @classmethod
-    def open(cls, folder: Path, exam: Exam) -> "Predictions":
+    def open(cls, folder: Path, exam: Exam, protocol: str) -> "Predictions":
         """Check that every episode is there with the right shape and scale, and is meant for this exam."""
         found, claims = find_episodes(folder), read_claims(folder / MANIFEST)
-        _check_claims(claims, exam, folder / MANIFEST)
+        _check_claims(claims, exam, protocol, folder / MANIFEST)
         missing = [episode_stem(number) for number in range(exam.count) if number not in found]
         more = ", ..." if len(missing) > 5 else ""
         require(
@@ -50,14 +49,14 @@ class Predictions:
         return scorer.score_source(source, name, batch=1)
 
 
-def _check_claims(claims: Claims, exam: Exam, path: Path) -> None:
+def _check_claims(claims: Claims, exam: Exam, protocol: str, path: Path) -> None:
     require(
         claims.split in (None, exam.split),
         f"{path} says that these are from {claims.split}, and {exam.split} is being scored. Match --split to it.",
     )
     require(
-        claims.protocol in (None, PROTOCOL),
-        f"{path} is of protocol {claims.protocol}, and this jepagym scores {PROTOCOL}. Export the episodes again.",
+        claims.protocol in (None, protocol),
+        f"{path} is of protocol {claims.protocol}, and this jepagym scores {protocol}. Export the episodes again.",
     )
     if claims.fingerprint is not None:
         count = claims.episodes or exam.count

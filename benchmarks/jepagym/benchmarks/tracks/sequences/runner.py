@@ -56,7 +56,7 @@ class Plan:
         return Examiner(scorer, scorer.up_to(settings.ceiling_steps)), unavailable
 
     def contest(self, contenders: list[Contender], stages: Stages, examiner: Examiner) -> Contest[Outcome]:
-        watch = partial(val_rollout, self.track.world) if self.choice.recipe.scoring.watch else None
+        watch = partial(val_rollout, self.exam) if self.choice.recipe.scoring.watch else None
         return Contest(contenders, stages, examiner, watch)
 
 

@@ -34,6 +34,10 @@ class TrackSource(ABC):
     @abstractmethod
     def name(self) -> str: ...
 
+    @property
+    def protocol(self) -> str:
+        return USERS_PROTOCOL
+
     @abstractmethod
     def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
         """Only the `world.*` settings are read."""

@@ -8,6 +8,7 @@ import xxhash
 
 from jepagym.benchmarks.contenders.ground import Ground, world_keywords
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam
+from jepagym.benchmarks.scoring.judges import Judge, SameEvent
 from jepagym.core.errors import require
 from jepagym.core.presets import Settings
 from jepagym.envs.splits import check_split
@@ -19,6 +20,8 @@ SMOKE_EPISODES, SMOKE_HORIZON = 16, 50
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceTrack(Ground):
+    judge: Judge = dataclasses.field(default_factory=SameEvent)
+
     def changed(self, settings: Settings) -> "SequenceTrack":
         """With the `world.*` settings applied to its world, which is a dataclass."""
         world: Any = self.world
@@ -34,7 +37,7 @@ class SequenceTrack(Ground):
             episodes = min(SMOKE_EPISODES, count) if smoke else count
         if horizon is None:
             horizon = min(SMOKE_HORIZON, steps) if smoke else steps
-        exam = Exam(self.world, check_split(split), episodes, horizon)
+        exam = Exam(self.world, check_split(split), episodes, horizon, self.judge)
         if extent:
             require(episodes <= count, f"{split} has only {count} episodes. Lower --episodes.")
             require(horizon <= steps, f"{split} is too short: an episode ends at step {steps}. Lower --horizon.")

@@ -37,7 +37,7 @@ def recompute(
     if predictions:
         seeds = _rescored(submission, exam, evidence, predictions, lpips_weights)
     else:
-        seeds = [exam.judge(readouts) for readouts in evidence]
+        seeds = [exam.scores(readouts) for readouts in evidence]
     return Recomputed(
         exam.metrics(seeds),
         ["mse", "lpips"] + ["pixel_accuracy"] * isinstance(exam.world, PaletteWorld),
@@ -66,7 +66,7 @@ def _rescored(
     from jepagym.core.runtime import pick_device
 
     require(len(folders) == len(evidence), f"It has {len(evidence)} seeds. Give --predictions one folder for each.")
-    opened = [Predictions.open(folder, exam) for folder in folders]
+    opened = [Predictions.open(folder, exam, submission.protocol) for folder in folders]
     lpips = submission.entry.metrics.get("lpips")
     settings = ScoringConfig(lpips="off" if lpips is None else "windows" if lpips.mean is None else "every_step")
     scorer, _ = make_scorer(exam, settings, lpips_weights, pick_device("cpu"))
