@@ -9,25 +9,28 @@ from jepagym.envs import BlinkingBall
 from jepagym.envs.world import span
 from jepagym.worldmodels.rollout import rollout
 from tests.benchmarks.test_sequence_runs import SEQUENCE_TRACKS, SMALL
+from tests.conftest import TINY
 
 
 @pytest.mark.parametrize("track", SEQUENCE_TRACKS)
 def test_every_control_runs_on_every_track_and_true_factors_lose_nothing(track, here):
-    options = {"preset": "smoke", "episodes": 3, "horizon": 8, "settings": {"data.episodes": 8}}
+    options = {"preset": "smoke", "episodes": 3, "horizon": 8, "settings": TINY | {"data.statistics_sample": 64}}
     results = run(track, tokenizer=["vqvae", "random", "true_factors"], world_model="gru", **options).results
     vqvae, random, factors = results.entries[:3]
     ceiling = factors.diagnostics["ceiling"]
     assert (ceiling["event_accuracy"]["mean"], ceiling["mse"]["mean"], factors.uses_labels) == (1, 0, True)
     assert not factors.notes  # such as a collapse
     assert "clutter" not in track or vqvae.diagnostics["token_health"][0]["frames"] == 20  # apart from their clutter
-    assert vqvae.bits_per_frame == random.bits_per_frame and vqvae.training_steps == random.training_steps + 10
+    assert vqvae.bits_per_frame == random.bits_per_frame and vqvae.training_steps == random.training_steps + 2
     assert results.entry("oracle").metrics["mse"].mean == 0
     agreement = [entry.diagnostics["token_health"][0].get("agreement") for entry in (random, factors)]
     assert agreement[0] < agreement[1] == 1 if "clutter" in track else agreement == [None, None]
 
 
 def test_random_is_the_encoder_that_discrete_jepa_starts_from(here):
-    done = run("blinking_ball", **SMALL, tokenizer=["discrete_jepa", "random"], settings={"tokenizer.train.steps": 0})
+    done = run(
+        "blinking_ball", **SMALL, tokenizer=["discrete_jepa", "random"], settings=TINY | {"tokenizer.train.steps": 0}
+    )
     start, random = (load_run(done, f"{name}+i2i") for name in ("discrete_jepa", "random"))
     frames = BlinkingBall().clip(BlinkingBall().episodes("val", np.arange(4)), 0, 6)
     assert torch.equal(start.encode(frames).indices, random.encode(frames).indices)
@@ -36,6 +39,7 @@ def test_random_is_the_encoder_that_discrete_jepa_starts_from(here):
 @torch.no_grad()  # as a caller may have it; the run must still train
 def test_right_for_ever_agrees_with_a_plain_rollout_to_step_10000(here):
     settings = {"world_model.train.steps": 380, "world_model.width": 32, "world_model.train.lr": 1e-2}
+    settings |= {"scoring.watch": False}
     settings["data.episodes"] = 1024  # with that training, it gets about half the episodes right
     done = run("blinking_ball", preset="smoke", tokenizer="true_factors", episodes=40, horizon=300, settings=settings)
     world, pipeline = BlinkingBall(), load_run(done)

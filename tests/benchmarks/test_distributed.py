@@ -71,7 +71,7 @@ def test_two_ranks_resume_after_a_kill(shared_run, here):
     for stage in ("tokenizer", "method"):
         with pytest.raises(ChildFailedError, match="SIGKILL"):
             torchrun(here, f"kill {stage}")
-    assert torchrun(here, "resumed").count("resuming at step") == 1
+    assert "method:BlockNet, seed 0: resuming at step 5" in torchrun(here, "resumed")
     assert len(weights(here)) == 2 * 4 and weights(here).items() <= weights(shared_run).items()
     assert metrics("out") == metrics(shared_run / "out")
 

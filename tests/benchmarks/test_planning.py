@@ -264,6 +264,7 @@ def test_a_forecaster_that_uses_the_logged_actions_is_perfect(here):
         ("--track switch_maze --agent agent:Counter --planner cem", "--planner needs a model"),
         ("--track switch_maze --model agent:Counter", "can't plan"),
         ("--track switch_maze --planner dynamics:OpenFloor", "has no 'plan'"),
+        ("--track switch_maze_forecast --tokenizer true_factors", "leave out its layout"),
         ("--track switch_maze_forecast --planner cem", "--planner doesn't apply"),
     ],
 )

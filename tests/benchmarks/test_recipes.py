@@ -54,7 +54,8 @@ def test_flags_win_over_the_file_and_the_file_over_its_preset(here):
     found = values(config="mine.toml", preset="smoke")
     assert (found["decoder.depth"], found["ijepa.train.lr"], found["decoder.train.steps"]) == (2, 0.5, 10)
     flagged = run(config="mine.toml", seeds=[5], settings={"tokenizer.train.lr": 0.1}, dry_run=True).text
-    assert all(line in flagged for line in ("tokenizer.train.lr = 0.1", "--seeds 5", "world.balls=3"))
+    assert all(line in flagged for line in ("ijepa.train.lr = 0.1", "--seeds 5", "world.balls=3"))
+    assert "lr = 0.5" not in flagged
 
 
 def test_a_runs_file_and_its_command_each_repeat_it_and_its_departures_are_valid_settings(cli):

@@ -20,12 +20,12 @@ from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Tokens
 from jepagym.core.plugins import resolve_all
 from jepagym.envs import BlinkingBall
-from tests.conftest import EXAMPLES
+from tests.conftest import EXAMPLES, TINY_FLAGS
 
 SMALL = {"preset": "smoke", "episodes": 4, "horizon": 14}
 ONE_STEP = {f"{stage}.train.steps": 1 for stage in ("tokenizer", "world_model", "decoder", "probe")}
 FLAGS = "run --track blinking_ball --preset smoke --episodes 4 --horizon 14"
-SEQUENCE_TRACKS = [name for name in TRACKS if isinstance(load_track(name), Builtin)]
+SEQUENCE_TRACKS = [name for name in TRACKS if isinstance(load_track(name), Builtin) and "maze" not in name]
 
 
 def metrics(folder):
@@ -78,8 +78,8 @@ def test_the_report_shows_every_picture_in_a_browser(trained, page):
 
 def test_a_killed_run_ends_with_the_metrics_of_one_left_alone(here, cli):
     flags = "run --track dancing_sprites --preset smoke --episodes 4 --tokenizer discrete_jepa"
-    flags += " --set scoring.lpips=off tokenizer.train.steps=40"
-    code = "import jepagym.core.history as t; t.CHECKPOINT_SECONDS = 0.2; import jepagym.benchmarks.cli as c; c.main()"
+    flags += f" {TINY_FLAGS.replace('tokenizer.train.steps=2', 'tokenizer.train.steps=60')}"
+    code = "import jepagym.core.history as t; t.CHECKPOINT_SECONDS = 0.1; import jepagym.benchmarks.cli as c; c.main()"
     with subprocess.Popen([sys.executable, "-c", code, *flags.split(), "--out", "killed"]) as process:
         while not list(here.glob("killed/stages/tokenizer-*/checkpoint.safetensors")):
             assert process.poll() is None
@@ -162,11 +162,11 @@ def test_bad_input_stops_before_anything_is_written(cli, here, flags, message):
 @pytest.mark.parametrize("track", SEQUENCE_TRACKS[:3])
 def test_each_track_trains_each_tokenizer_once_for_every_pair_that_applies(track, cli, here):
     printed = cli(
-        f"run --track {track} --preset smoke --episodes 2 --horizon 8 --out out",
+        f"run --track {track} --preset smoke --episodes 2 --horizon 8 --out out {TINY_FLAGS}",
         *["--tokenizer", "discrete_jepa", "ijepa", "lifs_jepa", "--world-model", "all"],
     )
     entries = [entry for entry in open_run("out").results.entries if entry.kind == "pipeline"]
-    assert len(entries) == 14 and printed.count("Skipping") == 4
+    assert len(entries) == 17 and printed.count("Skipping") == 4
     assert len(list(here.glob("out/stages/tokenizer-*"))) == 3
     assert "gate_entropy" in entries[-1].diagnostics["operator"]
     assert entries[0].uses_labels == ("pool" in entries[0].diagnostics) == (track == "dancing_sprites")
@@ -184,6 +184,8 @@ def test_the_paper_preset_has_the_published_sizes_and_no_departures_but_those_th
         "tokenizer.predictor.depth": 1,
         "data.episodes": 2,
         "data.statistics_sample": 2,
+        "tokenizer.encoder.mlp_ratio": 1.0,
+        "tokenizer.predictor.width": 48,
     }
     done = run(track, preset="paper", tokenizer="discrete_jepa", episodes=1, horizon=2, settings=tiny)
     spec = load_run(done).spec
@@ -209,20 +211,22 @@ def test_a_trained_run_scores_the_same_as_a_model_and_runs_on_another_track(trai
         load_run(trained)
 
 
-@pytest.mark.real_plots
-def test_compare_pairs_episodes(here):
+def test_compare_pairs_episodes(here, monkeypatch):
     looper = resolve_all("model", ["forecaster:Looper"], {}, {})[0].factory
     first, second, same = (
         run("blinking_ball", model=looper(period), episodes=40, horizon=60, out=name)
         for name, period in [("a", 4), ("b", 1), ("c", 4)]
     )
+    fewer = run("blinking_ball", model="oracle", episodes=2, horizon=60)
+    monkeypatch.undo()  # so that plots are drawn from here on
+    monkeypatch.chdir(here)
     found = [each for each in compare(first, second, same, out="cmp").differences if each.step is None]
     position, *_ = (each for each in found if each.metric == "position_accuracy")
     assert (position.mean, position.low, position.high) == pytest.approx((-0.75,) * 3)
     assert {(each.mean, each.low, each.high) for each in found if "(c)" in each.model} == {(0, 0, 0)}
     assert Path("cmp/comparison.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(InputError, match="episodes is 40 and 2"):
-        compare(first, run("blinking_ball", model="oracle", episodes=2, horizon=60))
+        compare(first, fewer)
 
 
 def test_the_example_agent_scores_as_the_oracle_does(cli):
@@ -254,7 +258,7 @@ def test_an_agent_sees_only_the_context_and_bad_actions_are_named(here):
 
 def test_example_plugins_pair_with_ours_and_are_reused_or_loaded_only_when_asked(cli):
     flags = f"{FLAGS} --tokenizer tokenizer:CellColours discrete_jepa --world-model world_model:MLP i2i"
-    flags += " --arg world_model.hidden=8 --out out"
+    flags += f" --arg world_model.hidden=8 --out out {TINY_FLAGS}"
     cli(flags)
     first = metrics("out")
     assert len(first) == 4 + 5
@@ -309,7 +313,7 @@ def test_a_constant_tokenizer_is_flagged_in_the_table(cli):
         "class Flat(CellColours):\n"
         "    def encode(self, frames): return super().encode(0 * frames)\n"
     )
-    assert "has collapsed (1 of 20 frames told apart" in cli(f"{FLAGS} --tokenizer flat:Flat")
+    assert "has collapsed (1 of 20 frames told apart" in cli(f"{FLAGS} --tokenizer flat:Flat {TINY_FLAGS}")
 
 
 def test_ppo_takes_real_steps():

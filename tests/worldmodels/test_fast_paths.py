@@ -4,6 +4,7 @@ import torch
 from jepagym.core.interfaces import Spec
 from jepagym.worldmodels import embedding, pixel_decoder
 from jepagym.worldmodels.embedding import PrincipalComponents
+from jepagym.worldmodels.landmarks import MOST, Landmarks
 from jepagym.worldmodels.pixel_decoder import DecoderConfig, PixelDecoder
 
 
@@ -54,3 +55,29 @@ def test_no_covariance_of_wide_tokens_is_decomposed(monkeypatch):
     sample = torch.randn(40, 2, 768)
     whitened = fitted(sample, 8)(sample)[:, 0]
     torch.testing.assert_close(whitened.T.cov(), torch.eye(8), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.1, 1])
+@torch.no_grad()
+def test_a_frame_near_a_landmark_has_exactly_its_pixels(spread):
+    torch.manual_seed(0)
+    head, centres = torch.nn.Linear(4, 3 * 2), 3 * torch.randn(5, 2, 4)
+    vectors = centres[torch.randint(5, (2000,))] + spread * torch.randn(2000, 2, 4)
+    landmarks = Landmarks(head, classes=3, patches=2)
+    found = landmarks.find(vectors)
+    assert torch.equal(
+        landmarks.classes[found][found >= 0], head(vectors[found >= 0]).view(-1, 2, 3, 2).argmax(2).byte()
+    )
+    assert len(landmarks.vectors) <= MOST and (found >= 0).sum() > (1000 if spread == 0.01 else 20)
+
+
+@torch.no_grad()
+def test_a_decoder_forgets_its_landmarks_when_its_weights_change():
+    torch.manual_seed(0)
+    decoder = PixelDecoder(Spec("test", (2, 4, 3), slots=2, dim=3), DecoderConfig(patch=2), "vectors", classes=3).eval()
+    tokens, backdrop = torch.randn(3, 2, 3).repeat(40, 1, 1) + 1e-4 * torch.randn(120, 2, 3), torch.rand(1, 3, 2, 4)
+    for _ in range(2):
+        decoder.head[1].weight.normal_()
+        plain = decoder.assembled(decoder(tokens, backdrop).argmax(dim=2))
+        assert torch.equal(decoder.classify(tokens, backdrop), plain.byte())
+        assert len(decoder.pictures(tokens, backdrop)[0]) == 3

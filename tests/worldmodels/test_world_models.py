@@ -29,7 +29,7 @@ def counting(starts, length):
 
 
 @pytest.mark.parametrize(("layout", "components"), [("slot", None), ("frame", None), ("frame", 4), ("two_path", None)])
-@pytest.mark.parametrize("name", WORLD_MODELS)
+@pytest.mark.parametrize("name", [name for name in WORLD_MODELS if name != "r2r_plain"])  # that is r2r_concat's class
 def test_each_model_learns_to_count_and_keeps_counting(name, layout, components, tmp_path):
     torch.manual_seed(0)
     settings = WorldModelConfig(

@@ -56,9 +56,7 @@ class Spec:
 @dataclass(frozen=True)
 class Clip:
     frames: Tensor  # float [batch, time, 3, height, width] in [0, 1], on the device
-    actions: Tensor | None = (
-        None  # actions[:, t] leads from frame t to t + 1: int64 [batch, n], or float [batch, n, size]
-    )
+    actions: Tensor | None = None  # [:, t] leads from frame t to t + 1: int64 [batch, n], or float [batch, n, size]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from jepagym.core.errors import InputError
 from jepagym.envs.control import Actions, Flags, ReadableControlWorld, first_accepted
 from jepagym.envs.splits import belongs, draws
 from jepagym.envs.world import Frames, Ints, Split
@@ -84,7 +85,7 @@ class SwitchMaze(ReadableControlWorld):
         return np.stack([cells, np.where(doors_shown, _door_bits(tiles, _is_door(start)), -1)], axis=-1)
 
     def recognise(self, frames: Frames) -> Ints:
-        return self.read(self._kinds(frames[:, 0]) % KINDS, frames)
+        raise InputError("A maze's factors leave out its layout, so they can't be its tokens. Leave out true_factors.")
 
     def _kinds(self, boards: Frames) -> Ints:
         """The nearest picture to each cell, `[B, cells]`."""

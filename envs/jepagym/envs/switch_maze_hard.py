@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jepagym.core.errors import InputError, require_whole
+from jepagym.core.errors import require_whole
 from jepagym.envs.control import Actions
 from jepagym.envs.splits import draws
 from jepagym.envs.switch_maze import AGENT, FLOOR_COLOUR, SIDE, WALL_COLOUR, SwitchMaze
@@ -51,6 +51,3 @@ class SwitchMazeHard(SwitchMaze):
         places = zip(frames, starts[:, [TOP, LEFT]].tolist(), strict=True)
         boards = np.stack([shown[:, top : top + BOARD, left : left + BOARD] for shown, (top, left) in places])
         return super().read(starts, boards)
-
-    def recognise(self, frames: Frames) -> Ints:
-        raise InputError("The hard maze can't be read without its offset. Leave out --tokenizer true_factors.")

@@ -15,6 +15,7 @@ from jepagym.core.interfaces import Form, Losses, Spec
 from jepagym.core.layers import CrossBlock, Grid, Standardise, anchors, cell_centres, learned_table, patchify
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.embedding import PrincipalComponents, SlotIndexEmbedding, slots_of, vector_embedding
+from jepagym.worldmodels.landmarks import Landmarks
 
 SKIP_GAIN = 10  # or its few weights would take thousands of steps to grow
 CACHED_LOGITS = 300_000  # made at a time when decoding, so that they are read back from the processor's cache
@@ -74,6 +75,7 @@ class PixelDecoder(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, classes * patch**2))
         self.skip = nn.Parameter(torch.zeros(classes, 3)) if settings.skip else None
         self.register_buffer("bias", _distance_bias(settings, self.grid, slots), persistent=False)
+        self._landmarks: Landmarks | None = None
 
     def forward(self, tokens: Tensor, backdrops: Tensor) -> Tensor:
         """Logits `[B, patches, classes, pixels]`. One backdrop `[1, 3, H, W]` may serve the whole batch."""
@@ -109,10 +111,27 @@ class PixelDecoder(nn.Module):
 
     def classify(self, tokens: Tensor, backdrop: Tensor) -> Tensor:
         """Each pixel's class, uint8 `[B, H, W]`."""
+        pictures, places = self.pictures(tokens, backdrop)
+        return pictures[places]
+
+    def pictures(self, tokens: Tensor, backdrop: Tensor) -> tuple[Tensor, Tensor]:
+        """The same as some pictures `[n, H, W]`, and each frame's place among them."""
         scenes, (norm, linear) = patchify(backdrop, self.settings.patch), self.head
         assert isinstance(linear, nn.Linear)
-        skipped = None if self.skip is None else self._skipped(self.skip, scenes)
         hidden = torch.cat([norm(self._attend(part, scenes)) for part in tokens.split(128)])
+        if self.skip is not None or not hidden.is_cpu:
+            return self.assembled(self._classes(hidden, linear, scenes)), torch.arange(len(hidden))
+        if self._landmarks is None or not self._landmarks.are_of(linear):
+            self._landmarks = Landmarks(linear, self.classes, hidden.shape[1])
+        found = self._landmarks.find(hidden)
+        strangers, known = found < 0, found[found >= 0].unique()
+        places = torch.where(strangers, len(known) + strangers.cumsum(0) - 1, torch.searchsorted(known, found))
+        classes = torch.cat([self._landmarks.classes[known], self._classes(hidden[strangers], linear, scenes)])
+        return self.assembled(classes), places
+
+    def _classes(self, hidden: Tensor, linear: nn.Linear, scenes: Tensor) -> Tensor:
+        """uint8 `[B, patches, pixels]`"""
+        skipped = None if self.skip is None else self._skipped(self.skip, scenes)
         # The bias as one more weight, since adding it takes a pass over the logits.
         hidden, weights = F.pad(hidden, (0, 1), value=1), torch.cat([linear.weight.T, linear.bias[None]])
         at_once = len(hidden) if hidden.is_cuda else CACHED_LOGITS // (hidden.shape[1] * linear.out_features)
@@ -120,7 +139,7 @@ class PixelDecoder(nn.Module):
         for part in hidden.split(min(max(at_once, 1), 128)):
             logits = (part @ weights).unflatten(-1, (self.classes, -1))
             classes.append(likeliest(logits if skipped is None else logits.add_(skipped)))
-        return self.assembled(torch.cat(classes))
+        return torch.cat(classes)
 
     def assembled(self, patches: Tensor) -> Tensor:
         """From `[B, patches, pixels, ...]` to `[B, H, W, ...]`."""

@@ -192,10 +192,9 @@ def _named(ground: Ground, request: Request) -> dict[str, list[Plugin]]:
         role: resolve_all(role, getattr(request, role), BUILTINS.get(role, {}), request.args)
         for role in (*BUILTINS, "model", "agent")
     }
-    if "true_factors" not in request.tokenizer and not isinstance(ground.world, FactorWorld):
-        plugins["tokenizer"] = [
-            each for each in plugins["tokenizer"] if each.name != "true_factors"
-        ]  # `all` that apply
+    has_true_factors = isinstance(ground.world, FactorWorld) and ground.world.action_space is None
+    if "true_factors" not in request.tokenizer and not has_true_factors:  # `all` means all that apply
+        plugins["tokenizer"] = [each for each in plugins["tokenizer"] if each.name != "true_factors"]
     names = [plugin.name for role in ("model", "agent", "method") for plugin in plugins[role]]
     twice = sorted({name for name in names if names.count(name) > 1})
     require(not twice, f"{', '.join(twice)} is named twice, as a model, an agent or a method. Use separate runs.")

@@ -39,7 +39,8 @@ class PaletteDecoding:
 
     def frames(self, tokens: Tokens, context: Frames) -> Frames:
         backdrop = as_tensor(self.world.backdrop(context[:1]), tokens.vectors.device)
-        return self.world.palette.take(self.stage.model.classify(tokens.as_form(self.form), backdrop).cpu(), axis=0)
+        pictures, places = self.stage.model.pictures(tokens.as_form(self.form), backdrop)
+        return self.world.palette.take(pictures.cpu(), axis=0).take(places, axis=0)
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,9 @@ def drawn(chunks: Iterable[Tensor], draw: Callable[[Tensor, int], Frames]) -> It
         diverged = np.logical_or.accumulate(broken, axis=1) | before
         if broken.any():
             values = values.nan_to_num(0, 0, 0)
-        frames = np.stack([draw(own, episode) for episode, own in enumerate(values)])
+        first = draw(values[0], 0)
+        frames = np.empty((len(values), *first.shape), np.uint8)  # filled as it goes, while each is still in the cache
+        for episode, own in enumerate(values):
+            frames[episode] = draw(own, episode) if episode else first
         frames[diverged], before = 0, diverged[:, -1:]
         yield Chunk(frames, diverged)

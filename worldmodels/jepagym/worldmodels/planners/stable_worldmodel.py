@@ -50,16 +50,19 @@ class FromCostable:
         raise InputError("A model with get_cost judges whole plans, and can't be stepped. Use --planner cem.")
 
     def plan_costs(self, state: Tensor, goal: Tensor, plans: Tensor) -> Tensor:
-        candidates = action_vectors(plans, self.space)
-        batch, samples = candidates.shape[:2]
+        """One episode at a time, as its solvers ask by default. Its own LeWM mixes up the goals of a larger batch."""
+        return torch.cat([self._costs(*each) for each in zip(state, goal, plans, strict=True)])
+
+    def _costs(self, state: Tensor, goal: Tensor, plans: Tensor) -> Tensor:
+        candidates, samples = action_vectors(plans, self.space)[None], len(plans)
         info = {
-            "pixels": state[:, None].expand(batch, samples, *state.shape[1:]),
-            "goal": goal[:, None].expand(batch, samples, *goal.shape[1:]),
+            "pixels": state.expand(1, samples, *state.shape),
+            "goal": goal.expand(1, samples, *goal.shape),
             "action": torch.zeros_like(candidates[:, :, :1]),
         }
         costs = self.model.get_cost(info, candidates)
         require(
-            isinstance(costs, Tensor) and costs.shape == (batch, samples),
-            f"get_cost returned {getattr(costs, 'shape', type(costs).__name__)}. Return a tensor [{batch}, {samples}].",
+            isinstance(costs, Tensor) and costs.shape == (1, samples),
+            f"get_cost returned {getattr(costs, 'shape', type(costs).__name__)}. Return a tensor [1, {samples}].",
         )
         return costs

@@ -34,7 +34,12 @@ def random_walk(round: Round) -> Actor:
 def policy_actor(policy: Any, name: str, round: Round) -> Actor:
     """An episode that has ended keeps its last frame, and its actions are ignored."""
     policy.reset(round.world.frames(round.goals))
-    return lambda states, live: as_array(policy.act(round.world.frames(states)), name)
+
+    def act(states: Ints, live: Ints) -> Any:
+        actions = policy.act(round.world.frames(states))
+        return as_array(actions, name) if isinstance(actions, torch.Tensor) else actions
+
+    return act
 
 
 def observer(world: ControlWorld, dynamics: Dynamics, device: torch.device) -> Callable[[Ints], State]:
