@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test lint schema
 
 run: .venv/installed
-	$(BIN)/python -m benchmarks.run --track blinking_ball $(ARGS)
+	$(BIN)/python -m benchmarks.run --track blinking_ball --preset brief $(ARGS)
 
 # The tests' models are too small to gain from threads, so each of two workers takes one.
 test: .venv/installed-dev

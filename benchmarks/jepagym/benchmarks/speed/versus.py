@@ -85,8 +85,10 @@ def cases(other: Path, predictions: Path) -> dict[str, tuple[Command, Command]]:
         flags = ["-m", "pytest", str(checkout / "tests"), "--numprocesses=2", "--dist=loadfile"]
         return Command(checkout, flags, {"OMP_NUM_THREADS": "1"})
 
+    quick = both("run", "--track=blinking_ball")
     return {
-        "run": both("run", "--track=blinking_ball"),
+        "run": (Command(HERE, [*quick[0].arguments, "--preset=brief"]), quick[1]),  # as each one's `make run` has it
+        "quick": quick,
         "score": both("score", "--track=blinking_ball", f"--predictions={predictions}", "--out=scored"),
         "sprites": both("run", "--track=dancing_sprites", "--seeds", "0", "1", "2"),
         "wide": (smoke(f"{__package__}.versus:WideTokens"), smoke("ijepa")),
