@@ -146,11 +146,11 @@ def _layouts(keys: Ints) -> tuple[Ints, Flags]:
     spots = np.where(rooms & ~beside_door, draws("spots", keys, CELLS), -1).argsort(axis=1, kind="stable")[:, -8:]
     things = np.where(np.arange(8) < 4 + pillars[:, None] % 5, WALL, FLOOR)
     things[:, :2] = SWITCH, SWITCH + 1
-    tiles = tiles.reshape(count, CELLS)
-    tiles[each[:, None], spots] = things
+    cells = tiles.reshape(count, CELLS)
+    cells[each[:, None], spots] = things
 
-    both_colours = np.logical_and.reduce([(_is_door(tiles) & (tiles % 2 == colour)).any(axis=1) for colour in (0, 1)])
-    return np.c_[tiles, agent % CELLS], both_colours & PASSABLE[tiles[each, agent % CELLS]]
+    both_colours = np.logical_and.reduce([(_is_door(cells) & (cells % 2 == colour)).any(axis=1) for colour in (0, 1)])
+    return np.c_[cells, agent % CELLS], both_colours & PASSABLE[cells[each, agent % CELLS]]
 
 
 def layout_keys(states: Ints) -> Ints:

@@ -17,7 +17,8 @@ _NOISY = (
     | section("world_model", input_noise=0.0)
     | section("world_model.train", steps=1500)
 )
-# Such a model is right for a few steps only, so its calls are better spent on many short plans.
+_LONGER = section("world_model.train", steps=4000)
+# Such a model is right for a few steps only: on val, four times the calls gain under 0.01.
 _SHORT_PLANS = section("search", calls=128, plans=4) | section("planning", exact_tokens=False, blame=8)
 
 # One vector a frame: its clips are short and cheap, and the decoder has to work out where things are.
@@ -37,7 +38,7 @@ def _track(name: str, control: ControlWorld, changes: Settings, **fields: Any) -
 
 
 SWITCH_MAZE = PlanningSource(_track("switch_maze", SwitchMaze(), {}, planning={"search.plans": 2}))
-SWITCH_MAZE_HARD = PlanningSource(_track("switch_maze_hard", SwitchMazeHard(), _NOISY, planning=_SHORT_PLANS))
+SWITCH_MAZE_HARD = PlanningSource(_track("switch_maze_hard", SwitchMazeHard(), _NOISY | _LONGER, planning=_SHORT_PLANS))
 TWO_ROOMS = PlanningSource(
     _track("two_rooms", TwoRooms(), _NOISY | _JOINT, default_methods=["lewm"], planning={"planning.blame": 8})
 )

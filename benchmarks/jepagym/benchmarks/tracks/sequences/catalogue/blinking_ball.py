@@ -3,10 +3,17 @@
 from jepagym.benchmarks.tracks.sequences.presets import BALLS_PAPER, BALLS_QUICK, presets
 from jepagym.benchmarks.tracks.sequences.sources import Builtin
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
+from jepagym.core.presets import section
 from jepagym.envs import BlinkingBall
 
 # For a first result: the same models, trained only as long as this world's 20 frames need.
-BRIEF = BALLS_QUICK | {"tokenizer.train.steps": 150, "world_model.train.steps": 600, "decoder.train.steps": 400}
+# At 600 steps the continuous model drifts, and at 300 a decoder can miss a colour.
+BRIEF = (
+    BALLS_QUICK
+    | section("tokenizer.train", steps=150)
+    | section("world_model.train", steps=1000, lr=5e-3, weight_decay=0.1)
+    | section("decoder.train", steps=500)
+)
 
 TRACK = Builtin(
     SequenceTrack(

@@ -13,7 +13,7 @@ from jepagym.envs.logged_play import ReadableRandomPlay
 class MazePlay(ReadableRandomPlay):
     """A dataclass, whose fields would be the `world.*` settings. It has none."""
 
-    def __post_init__(self) -> None:
+    def __init__(self) -> None:
         super().__init__(SwitchMaze())
 
 
