@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks.base import Recomputed
-from jepagym.benchmarks.tracks.planning.exam import OFFICIAL_EPISODES
+from jepagym.benchmarks.tracks.planning.exam import OFFICIAL_EPISODES, Exam
 from jepagym.benchmarks.tracks.planning.track import PlanningTrack
 from jepagym.core.errors import InputError, require
 from jepagym.core.presets import Settings
 from jepagym.core.recipes import Use
 from jepagym.leaderboards.submission import Submission
+
+_shared_exam = lru_cache(maxsize=1)(Exam)  # a board's files all sat the same one, whose tasks are slow to find
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class PlanningSource:
         require(submission.horizon is None, "horizon is given, and a planning track has none. Submit the run again.")
         track = self.track.changed(submission.changes)
         require(track.changes == submission.changes, "changes has more than the world's settings. Submit it again.")
-        exam = track.exam(submission.split, submission.episodes)
+        exam = _shared_exam(track.control, submission.split, submission.episodes)
         require(
             submission.evidence.shape == exam.evidence_shape,
             f"It is incomplete: evidence.shape is {submission.evidence.shape}, not {exam.evidence_shape}. "

@@ -29,6 +29,8 @@ class PlanningTrack(Ground):
         make = type(self.control)
         defaults = {name: each.default for name, each in inspect.signature(make).parameters.items()}
         keywords, changes = world_keywords(settings, defaults)
+        if not keywords:
+            return self
         control = make(**keywords)
         return replace(self, control=control, world=random_play(control), changes=changes)
 
