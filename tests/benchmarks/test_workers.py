@@ -38,12 +38,12 @@ def test_side_by_side_gives_the_weights_and_figures_of_one_after_another(here, c
 
 def perform(parent, task):
     if task == "waits":
-        time.sleep(600)
+        time.sleep(60)
     if task == "interrupts":  # as Ctrl-C in a terminal does, both itself and the first process
         for process in (os.getpid(), parent):
             os.kill(process, signal.SIGINT)
         note("still here")
-        time.sleep(600)
+        time.sleep(60)
     if task == "is killed":
         os.kill(os.getpid(), signal.SIGKILL)
     raise InputError("bad input") if task == "refuses" else KeyError(task)
@@ -58,7 +58,9 @@ def perform(parent, task):
         ("is killed", InputError, "fewer --workers"),
     ],
 )
-def test_whatever_ends_one_worker_stops_them_all(task, error, message):
+def test_whatever_ends_one_worker_stops_them_all(task, error, message, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts deaf to it
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, earlier))
     workers.preload(Request(workers=2))
     with pytest.raises(error, match=message):
         workers.side_by_side(partial(partial, perform, os.getpid()), {"waits": None, task: None}, 2)
