@@ -66,6 +66,9 @@ def side_by_side(
     """
     import torch
 
+    from jepagym.core.runtime import release_freed_memory
+
+    release_freed_memory()
     waiting, done, workers = list(needs), dict[Task, Result](), min(workers, len(needs))
     processes: dict[Connection, Any] = {}
     running: dict[Any, Task] = {}
@@ -113,7 +116,7 @@ def _receive(worker: Connection) -> tuple[str, Any]:
 def _work(parent: Connection, make: Callable[[], Callable[[Any], Any]], threads: int) -> None:
     import torch
 
-    from jepagym.core.runtime import keep_freed_memory
+    from jepagym.core.runtime import keep_freed_memory, release_freed_memory
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and the first one answers it
     torch.set_num_threads(threads)
@@ -124,6 +127,7 @@ def _work(parent: Connection, make: Callable[[], Callable[[Any], Any]], threads:
         with console.redirected(lambda event: parent.send(("progress", event))):
             while True:
                 parent.send(("done", perform(parent.recv())))
+                release_freed_memory()
     except (EOFError, ConnectionError):  # the first process is gone
         return
     except Exception as error:

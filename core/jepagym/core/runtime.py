@@ -108,3 +108,9 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3  # mallopt's names for them
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+def release_freed_memory() -> None:
+    """Hand back what has been kept, when the next work is of another kind or in another process."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from jepagym.benchmarks.contenders.base import Entrant
 from jepagym.benchmarks.contenders.checks import check_tensor, checked_chunks
+from jepagym.benchmarks.contenders.clips import at_once
 from jepagym.benchmarks.contenders.decoding import LearnedDecoding, as_frames
 from jepagym.benchmarks.contenders.dynamics import FrameDynamics
 from jepagym.benchmarks.contenders.trained import Trained, drawn, regrouped
@@ -56,7 +57,8 @@ class JointModel(Trained):
 
     @property
     def batch_size(self) -> int | None:
-        return None if self._gives_all_at_once else super().batch_size
+        """Half a pipeline's, since a method's activations are as large as frames."""
+        return None if self._gives_all_at_once else at_once(32, self.spec.frame_shape)
 
     @property
     def dynamics(self) -> Dynamics:
