@@ -74,4 +74,4 @@ def test_the_report_shows_a_models_strength_on_each_track_that_it_ran(here, page
 
 def test_the_site_shows_strengths_on_every_sequence_track(board_site, page):
     page.goto((board_site / "index.html").as_uri())
-    assert set(page.locator(".strengths th").all_inner_texts()) == {"", *SEQUENCE_TRACKS}
+    assert set(page.locator(".strengths th").all_inner_texts()) == {"", *SEQUENCE_TRACKS, "switch_maze_forecast"}
