@@ -15,6 +15,8 @@ from jepagym.core.console import note
 from jepagym.core.errors import InputError
 from tests.conftest import TINY
 
+WAIT = 120  # seconds, far longer than workers take to start
+
 
 def test_side_by_side_gives_the_weights_and_figures_of_one_after_another(here, capsys):
     options = {"preset": "smoke", "episodes": 2, "horizon": 8, "seeds": [0, 1], "settings": TINY}
@@ -38,12 +40,12 @@ def test_side_by_side_gives_the_weights_and_figures_of_one_after_another(here, c
 
 def perform(parent, task):
     if task == "waits":
-        time.sleep(60)
+        time.sleep(WAIT)
     if task == "interrupts":  # as Ctrl-C in a terminal does, both itself and the first process
         for process in (os.getpid(), parent):
             os.kill(process, signal.SIGINT)
         note("still here")
-        time.sleep(60)
+        time.sleep(WAIT)
     if task == "is killed":
         os.kill(os.getpid(), signal.SIGKILL)
     raise InputError("bad input") if task == "refuses" else KeyError(task)
@@ -62,9 +64,11 @@ def test_whatever_ends_one_worker_stops_them_all(task, error, message, request):
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts deaf to it
     request.addfinalizer(partial(signal.signal, signal.SIGINT, earlier))
     workers.preload(Request(workers=2))
+    started = time.monotonic()
     with pytest.raises(error, match=message):
         workers.side_by_side(partial(partial, perform, os.getpid()), {"waits": None, task: None}, 2)
     assert not multiprocessing.active_children()
+    assert time.monotonic() - started < WAIT  # they were stopped, not waited for
 
 
 @pytest.mark.parametrize(
