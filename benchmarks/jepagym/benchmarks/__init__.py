@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jepagym.benchmarks.commands.run import run
     from jepagym.benchmarks.commands.score import score
     from jepagym.benchmarks.commands.submit import submit
+    from jepagym.benchmarks.commands.suite import suite
     from jepagym.benchmarks.commands.sweep import sweep
     from jepagym.benchmarks.commands.verify import verify
     from jepagym.benchmarks.commands.windows import WindowDataset
@@ -26,6 +27,7 @@ __all__ = [
     "run",
     "score",
     "submit",
+    "suite",
     "sweep",
     "verify",
 ]

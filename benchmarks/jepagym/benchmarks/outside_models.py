@@ -1,5 +1,6 @@
 """Pretrained image networks from timm or Transformers, by Hub ID, timm name or local folder, and I-JEPA's files."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from jepagym.core.errors import InputError, require
 from jepagym.leaderboards.provenance import Provenance
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+NOT_A_VIT = "This network is not a plain vision transformer, and has no patch tokens. Name one that is."
 USUAL_SETTINGS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
 
 
@@ -97,6 +99,27 @@ def in_order(module: Any, images: Tensor) -> dict[str, Tensor]:
         return {}
     patches = images[0, 0].numel() // module.config.patch_size**2
     return {"noise": torch.arange(patches, device=images.device, dtype=torch.float32).expand(len(images), -1)}
+
+
+def patch_tokens(network: Network, images: Tensor) -> Tensor:
+    """A ViT's last tokens `[B, patches, width]`, without class or register tokens, for square images of any side."""
+    module, images, side = network.module, network.normalised(images), images.shape[-1]
+    if network.from_timm:
+        require(hasattr(module, "set_input_size") and hasattr(module, "num_prefix_tokens"), NOT_A_VIT)
+        patch = module.patch_embed.patch_size[0]
+    else:
+        patch = getattr(module.config, "patch_size", None)
+        require(isinstance(patch, int) and hasattr(module.config, "hidden_size"), NOT_A_VIT)
+    require(side % patch == 0, f"The side {side} is no multiple of this network's patch, {patch}. Change the side.")
+    if network.from_timm:
+        if module.patch_embed.img_size != (side, side):
+            module.set_input_size((side, side))
+        tokens = module.forward_features(images)
+    else:
+        resizes = "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
+        keywords = in_order(module, images) | ({"interpolate_pos_encoding": True} if resizes else {})
+        tokens = module(pixel_values=images, **keywords).last_hidden_state
+    return tokens[:, -((side // patch) ** 2) :]
 
 
 def _from_timm(name: str, source: str) -> Network:

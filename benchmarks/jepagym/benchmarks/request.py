@@ -30,7 +30,7 @@ def option(default: Any, takes: str, help: str, flag: str | None = None) -> Any:
 @dataclass(frozen=True)
 class Request:
     preset: str = option(
-        "quick", "PRESET", "smoke (seconds), brief, quick (minutes; the default), full, or paper (needs a GPU)"
+        "quick", "PRESET", "smoke (seconds), brief, quick (minutes; the default), suite, full, or paper (needs a GPU)"
     )
     tokenizer: Sequence[Any] = option((), "NAME...", "built-in names, all, or module:factory")
     world_model: Sequence[Any] = option((), "NAME...", "built-in names, all, or module:factory")

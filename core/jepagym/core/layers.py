@@ -80,6 +80,12 @@ def patchify(images: Tensor, patch: int) -> Tensor:
     return cells.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
 
+def unpatchify(patches: Tensor, size: tuple[int, ...], patch: int) -> Tensor:
+    """Undo `patchify`, for images of this height and width."""
+    cells = patches.unflatten(2, (-1, patch, patch)).unflatten(1, (math.ceil(size[0] / patch), -1))
+    return cells.permute(0, 3, 1, 4, 2, 5).flatten(4, 5).flatten(2, 3)[..., : size[0], : size[1]]
+
+
 def take(tokens: Tensor, positions: Tensor) -> Tensor:
     """Each sample's tokens at its own positions: `[B, N, width]` and `[B, n]` give `[B, n, width]`."""
     return tokens.gather(1, positions[..., None].expand(-1, -1, tokens.shape[-1]))

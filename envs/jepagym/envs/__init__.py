@@ -5,6 +5,7 @@ from collections.abc import Callable
 import gymnasium
 
 from jepagym.envs.blinking_ball import BlinkingBall, BlinkingBallHard
+from jepagym.envs.chance import BlinkingBallChance
 from jepagym.envs.checks import check_world
 from jepagym.envs.clutter import BlinkingBallClutter, BlinkingBallClutterHard
 from jepagym.envs.control import ControlWorld, ReadableControlWorld
@@ -18,6 +19,7 @@ from jepagym.envs.world import DrawingWorld, FactorWorld, World
 
 __all__ = [
     "BlinkingBall",
+    "BlinkingBallChance",
     "BlinkingBallClutter",
     "BlinkingBallClutterHard",
     "BlinkingBallHard",
@@ -67,6 +69,7 @@ for _world in (
     BlinkingBallClutter,
     BlinkingBallClutterHard,
     BlinkingBallPeriods,
+    BlinkingBallChance,
 ):
     register_world(f"jepagym/{_world.__name__}-{PROTOCOL}", f"{__name__}:{_world.__name__}")
 for _control in (SwitchMaze, SwitchMazeHard, TwoRooms):

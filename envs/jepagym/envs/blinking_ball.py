@@ -115,7 +115,7 @@ class BlinkingBall(DrawingWorld, PaletteWorld):
     def patterns(self, episodes: Ints) -> list[str]:
         return [f"{k} colours" for k in episodes[:, 0]]
 
-    def periods(self, episodes: Ints) -> Ints:
+    def periods(self, episodes: Ints) -> Ints | None:
         return np.lcm(self.balls, episodes[:, 0])
 
     @property
@@ -143,12 +143,16 @@ class BlinkingBall(DrawingWorld, PaletteWorld):
         return self.canvas.locate(frames, self.balls)
 
     def _blinks(self, episodes: Ints, times: Ints) -> tuple[Ints, Ints]:
+        """The lit ball and its colour."""
+        return self._in_order(episodes, times)
+
+    def _in_order(self, episodes: Ints, times: Ints) -> tuple[Ints, Ints]:
         rows = np.arange(len(episodes))[:, None]
         return episodes[rows, 1 + times % self.balls], episodes[rows, 1 + self.balls + times % episodes[:, :1]]
 
     def _shifted(self, patterns: Ints, shift: Ints) -> Ints:
-        order, _ = self._blinks(patterns, shift[:, None] + np.arange(self.balls))
-        _, word = self._blinks(patterns, shift[:, None] + np.arange(self.colours))
+        order, _ = self._in_order(patterns, shift[:, None] + np.arange(self.balls))
+        _, word = self._in_order(patterns, shift[:, None] + np.arange(self.colours))
         return np.hstack([patterns[:, :1], order, word])
 
     def _layouts(self, episodes: Ints) -> Ints:

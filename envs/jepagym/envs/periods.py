@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jepagym.core.errors import InputError, require, require_whole
 from jepagym.envs.blinking_ball import BlinkingBall, shortest_periods
 from jepagym.envs.splits import belongs, check_split, draws
-from jepagym.envs.world import SPLITS, Frames, Ints, Rule, Split
+from jepagym.envs.world import SPLITS, Frames, Ints, Rule, Split, shortest_lags
 
 LONGEST = 12
 VAL_PERIOD, TEST_PERIODS = 5, (5, 7)
@@ -44,7 +44,11 @@ class BlinkingBallPeriods(BlinkingBall):
         return np.hstack([self._patterns(split, numbers, periods), layouts])
 
     def rules(self) -> Mapping[str, Rule]:
-        return {**super().rules(), "commonest_colour": self._commonest_colour}
+        return {
+            **super().rules(),
+            "commonest_colour": self._commonest_colour,
+            "loop_or_commonest": self._loop_or_commonest,
+        }
 
     def patterns(self, episodes: Ints) -> list[str]:
         return [f"period {period:02}" for period in episodes[:, 0]]
@@ -83,3 +87,10 @@ class BlinkingBallPeriods(BlinkingBall):
         ball, colour, _ = np.moveaxis(self.recognise(context), -1, 0)
         commonest = (colour[..., None] == np.arange(self.colours)).sum(axis=1).argmax(axis=1)
         return self.draw(context, np.stack(np.broadcast_arrays(ball[:, times % self.balls], commonest[:, None]), -1))
+
+    def _loop_or_commonest(self, context: Frames, times: Ints) -> Frames:
+        """`loop_shortest` where the context repeats, and `commonest_colour` where it doesn't."""
+        frames, repeats = self._commonest_colour(context, times), shortest_lags(context) < self.context
+        if repeats.any():
+            frames[repeats] = self._loop_shortest(context[repeats], times)
+        return frames

@@ -66,7 +66,7 @@ class World(ABC):
 
     def rules(self) -> Mapping[str, Rule]:
         """The reference rows of this world's tables."""
-        return {"copy_last": looping(1), "repeat_context": looping(self.context)}
+        return {"copy_last": looping(1), "repeat_context": looping(self.context), "loop_shortest": self._loop_shortest}
 
     def clusters(self, episodes: Ints) -> Ints:
         """A row for each episode, equal for episodes that are not independent. The bootstrap draws whole clusters."""
@@ -106,6 +106,11 @@ class World(ABC):
             digest.update(self.clip(episode[None], 0, self.context + self.block).tobytes())
         return digest.hexdigest()[:16]
 
+    def _loop_shortest(self, context: Frames, times: Ints) -> Frames:
+        """Cycle through the shortest lag at which the context repeats, or through all of it."""
+        lags = shortest_lags(self.scored(context))
+        return np.concatenate([looping(lag)(own[None], times) for own, lag in zip(context, lags, strict=True)])
+
 
 class FactorWorld(World):
     """A world whose frames show an event that can be read back from pixels."""
@@ -136,6 +141,19 @@ class DrawingWorld(FactorWorld):
         """Frames that show `factors` `[B, T, factors]` in the scene of each context."""
 
 
+class ChanceWorld(FactorWorld):
+    """A world whose moves are drawn, each apart from the others. A rollout is compared with that law."""
+
+    @property
+    @abstractmethod
+    def odds(self) -> Mapping[str, float]:
+        """Each outcome of a move, with its probability."""
+
+    @abstractmethod
+    def outcomes(self, episodes: Ints, events: Ints) -> Ints:
+        """For events `[B, T, columns]` from the context's end on, the move that led to each, or -1 if none could."""
+
+
 class PaletteWorld(World):
     """A world drawn in a few flat colours, which has a pixel accuracy and can use the classifying pixel decoder."""
 
@@ -156,6 +174,17 @@ class PaletteWorld(World):
 def span(count: int, start: int, stop: int) -> Ints:
     """The same times for `count` episodes."""
     return np.broadcast_to(np.arange(start, stop), (count, stop - start))
+
+
+def shortest_lags(sequences: NDArray[Any]) -> Ints:
+    """For each of `[B, T, ...]`, the least shift in time that leaves it as it is. That is T if it never repeats."""
+    length = sequences.shape[1]
+    return np.array(
+        [
+            next(lag for lag in range(1, length + 1) if np.array_equal(own[lag:], own[: length - lag]))
+            for own in sequences
+        ]
+    )
 
 
 def looping(length: int) -> Rule:

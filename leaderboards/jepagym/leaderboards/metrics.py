@@ -17,7 +17,12 @@ SEQUENCE = {
     "event_accuracy": About(
         "event accuracy", "higher", "share", "The steps whose whole event is read as the true one."
     ),
-    "survival": About("survival", "higher", "steps", "The steps before the first wrong event.", 1),
+    "law_overlap": About(
+        "law overlap", "higher", "share", "How far runs of six moves are as frequent as the law of chance makes them."
+    ),
+    "legal_moves": About("legal moves", "higher", "share", "The moves that the law allows."),
+    "clockwise_moves": About("clockwise moves", "neither", "share", "The legal clockwise moves; by the law, 0.75."),
+    "survival": About("survival", "higher", "steps", "The steps before the first wrong event or illegal move.", 1),
     "pixel_accuracy": About("pixel accuracy", "higher", "share", "The pixels whose nearest colour is the true one."),
     "mse": About("MSE", "lower", "squared intensity", "The mean squared error of channels in [0, 1].", 5),
     "lpips": About("LPIPS", "lower", "distance", "How different the frames look to AlexNet's features."),
@@ -52,7 +57,12 @@ REPAIR = {
     "sae_l0": About("sae l0", "neither", "features", "How many are active on a token.", 1),
     "sae_dead": About("sae dead", "lower", "share", "The features that are never active."),
 }
-METRICS = SEQUENCE | PLANNING | IMAGE | REPAIR
+SUITE = {
+    "suite_score": About(
+        "suite score", "higher", "share", "The mean over tracks, each from its best rule (0) to its oracle (1).", 3
+    ),
+}
+METRICS = SEQUENCE | PLANNING | IMAGE | REPAIR | SUITE
 REPAIR_METRICS = tuple(REPAIR)
 
 

@@ -1,14 +1,26 @@
 """Checked submissions, grouped into boards and put in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
 
 from jepagym.leaderboards.metrics import about
 from jepagym.leaderboards.published import PUBLISHED
 from jepagym.leaderboards.schema import Entry
 from jepagym.leaderboards.submission import Submission
 from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Table, budget_cells, count_cell, headline_columns, number
+
+
+@dataclass(frozen=True)
+class Items:
+    """Each metric's value on every test episode or image, from which intervals and paired differences come."""
+
+    summaries: Mapping[str, NDArray[np.float64]]  # [seeds, items, 1 + steps]: the mean, then each reported step's
+    clusters: NDArray[np.int64]
+    steps: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -19,8 +31,9 @@ class Standing:
     recomputed: Sequence[str]  # the metrics that were; the others are as reported
     score: float | None  # the ranked figure; None on a track that has no ranks
     unranked: str | None = None  # why not
-    curve: Sequence[float] = ()  # event accuracy at each step
+    curve: Sequence[float] = ()  # the share of right events, or of legal moves, at each step
     reference: bool = False  # one of our own rows of rules without learning
+    items: Items | None = field(default=None, compare=False, repr=False)
 
     @property
     def merit(self) -> float:

@@ -41,6 +41,8 @@ class Budget(Strict):
     clip_length: Size | None = None
     uses_labels: bool | None = None
     bits_per_frame: NonNegativeFloat | None = None
+    temperature: NonNegativeFloat | None = None  # at which it samples; 0 if it could, and takes the likeliest
+    pretraining: Text | None = None  # a frozen network in it, whose own training `flops` leaves out
 
 
 class Entry(Budget):

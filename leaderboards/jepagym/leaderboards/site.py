@@ -11,6 +11,7 @@ from jepagym.leaderboards.metrics import About, about, place
 from jepagym.leaderboards.ranking import Board, Standing
 from jepagym.leaderboards.schema import Entry
 from jepagym.leaderboards.strengths import Strengths, strengths
+from jepagym.leaderboards.suite_board import SuiteBoard
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c510a", "#a6a600", "#000000")
 
@@ -32,10 +33,11 @@ class Chart:
     lines: bool
 
 
-def pages(boards: Sequence[Board]) -> dict[str, str]:
+def pages(boards: Sequence[Board], suites: Sequence[SuiteBoard] = ()) -> dict[str, str]:
     """Each page by its file name. Those come from our own track names, and never from a submission's text."""
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    site = {"index.html": templates.get_template("index.html").render(boards=boards, strengths=_strengths(boards))}
+    index = templates.get_template("index.html").render(boards=boards, suites=suites, strengths=_strengths(boards))
+    site = {"index.html": index}
     for board in boards:
         charts = [chart for group in board.groups() for chart in (_by_horizon(group), _by_compute(group)) if chart]
         site[f"{board.track}.html"] = templates.get_template("board.html").render(
@@ -88,8 +90,9 @@ def _by_horizon(group: list[Standing]) -> Chart | None:
         for index, each in enumerate(group)
     }
     ticks = [(quarter / 4, f"{horizon * quarter // 4:,}") for quarter in range(5)]
+    shown = "Legal moves" if "legal_moves" in group[0].recomputed else "Event accuracy"
     return Chart(
-        f"Event accuracy by horizon (means of {smoothing(horizon)} steps)", "step", ticks, _series(group, points), True
+        f"{shown} by horizon (means of {smoothing(horizon)} steps)", "step", ticks, _series(group, points), True
     )
 
 

@@ -95,6 +95,9 @@ def headline_columns(entries: Sequence[Entry], horizon: int | None) -> list[Colu
     names = sorted(present, key=place)
     if horizon is None:
         return [Column(name, interval=index == 0) for index, name in enumerate(names)]
+    if "law_overlap" in names:
+        scored = [name for name in names if any(entry.metrics.get(name) for entry in entries)]
+        return [Column(name, interval=index == 0) for index, name in enumerate(scored)]
     first = "event_accuracy" if "event_accuracy" in names else "mse"
     return [Column(first, interval=True), *(Column(name, None if name == "survival" else horizon) for name in names)]
 

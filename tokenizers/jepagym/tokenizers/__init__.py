@@ -10,6 +10,7 @@ TOKENIZERS = {
 
 CONTROLS = {
     "vqvae": "jepagym.tokenizers.controls:VQVAE",
+    "ijepa_kmeans": "jepagym.tokenizers.ijepa_kmeans:IJEPAKMeans",
     "random": "jepagym.tokenizers.controls:Untrained",
 }
 

@@ -39,7 +39,7 @@ class IJEPA(MaskedJEPA):
     @property
     def unused_settings(self) -> list[str]:
         of_operator = [] if hasattr(self, "operator") else ["lifs"]
-        return ["semantic", "quantizer", *of_operator, *self.settings.masks.unused()]
+        return ["network", "semantic", "quantizer", *of_operator, *self.settings.masks.unused()]
 
     def monitor(self) -> dict[str, float]:
         return {name: float(figure) for name, figure in self._figures.items()}

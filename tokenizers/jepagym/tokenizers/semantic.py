@@ -47,7 +47,7 @@ class SemanticTokenizer(nn.Module):
     @property
     def unused_settings(self) -> list[str]:
         settings = self.settings
-        return ["projector", "weights", "lifs", *settings.masks.unused(), *settings.quantizer.unused()]
+        return ["network", "projector", "weights", "lifs", *settings.masks.unused(), *settings.quantizer.unused()]
 
     def quantized(self, semantic: Tensor) -> Codes:
         with torch.autocast(semantic.device.type, enabled=False):

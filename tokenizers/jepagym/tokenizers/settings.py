@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from jepagym.core.config import Share, config
+from jepagym.core.config import Share, added, config
 from jepagym.core.training import TrainConfig
 from jepagym.tokenizers.lifs import LIFSConfig
 from jepagym.tokenizers.masking import MaskConfig
@@ -26,6 +26,14 @@ class SemanticConfig:
 
 
 @config
+class NetworkConfig:
+    name: str = "facebook/dinov2-small"  # a Hub ID, a timm name, or a saved model's folder
+    side: PositiveInt = 224  # to which frames are resized
+    components: PositiveInt | None = None  # keep this many principal components of a token
+    frames: PositiveInt = 1_000_000  # the most distinct training frames that it encodes; later clips are left out
+
+
+@config
 class TokenizerConfig:
     RETIRED = {"distance": "l2"}
 
@@ -42,3 +50,5 @@ class TokenizerConfig:
     # discrete_jepa
     semantic: SemanticConfig = SemanticConfig()
     quantizer: QuantizerConfig = QuantizerConfig()
+    # pretrained
+    network: NetworkConfig = added(NetworkConfig())

@@ -8,13 +8,17 @@ WORLD_MODELS = {
     "r2r_concat": "jepagym.worldmodels.r2r:R2RConcat",
     "r2r_plain": "jepagym.worldmodels.r2r:R2RConcat",  # the presets give it none of our remedies
     "r2r_avgpool": "jepagym.worldmodels.r2r:R2RAvgPool",
+    "r2r_snap": "jepagym.worldmodels.r2r:R2RSnap",
+    "causal": "jepagym.worldmodels.causal:Causal",
     "gru": "jepagym.worldmodels.gru:gru",
     "conv": "jepagym.worldmodels.conv:Conv",
 }
 # Each is one network with one loss. Its factory takes `spec` and a `config` of its own.
 METHODS = {
     "convlstm": "jepagym.worldmodels.methods.convlstm:ConvLSTM",
+    "flow": "jepagym.worldmodels.methods.flow:Flow",
     "lewm": "jepagym.worldmodels.methods.lewm:LeWM",
+    "rssm": "jepagym.worldmodels.methods.rssm:RSSM",
     "simvp": "jepagym.worldmodels.methods.simvp:SimVP",
 }
 ALIASES = {"r2r": "r2r_concat"}

@@ -99,7 +99,7 @@ class BlockModel(nn.Module):
     @property
     def unused_settings(self) -> list[str]:
         of_vectors = ["standardise", "components", "input_noise", "blend"] if self.reads == "indices" else []
-        return of_vectors + (["requantize"] if self.codes is None else [])
+        return ["temperature", "cutoff", *of_vectors] + (["requantize"] if self.codes is None else [])
 
 
 def _changes(clip: Tensor) -> Tensor:

@@ -25,3 +25,13 @@ class R2RAvgPool(R2RConcat):
 
     reads: Form = "mean"
     predicts: Form = "mean"
+
+
+class R2RSnap(R2RConcat):
+    """R2R's network and loss, with each predicted vector rounded to the nearest code. Does rounding stop the drift?"""
+
+    needs_codes = True
+
+    def choose(self, outputs: Tensor) -> Tensor:
+        assert self.codes is not None
+        return self.codes.vectors[self.codes.nearest(super().choose(outputs))]

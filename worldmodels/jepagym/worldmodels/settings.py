@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from jepagym.core.config import Share, config
+from jepagym.core.config import Share, added, config
 from jepagym.core.errors import require
 from jepagym.core.training import TrainConfig
 
@@ -25,8 +25,10 @@ class WorldModelConfig:
     swap: Share = 0.0  # of input tokens, by their own slot's at another time, in training
     requantize: NonNegativeFloat = 0.0  # std of noise under which half the input indices are chosen again
     vary_corruption: bool = False  # scale all corruption by 0 to 2 for each clip, and leave one clip in four clean
-    loss_slots: PositiveInt | None = None  # two_path: train on this many random slots of each clip
+    loss_slots: PositiveInt | None = None  # two_path and causal: train on this many slots of each clip
     steady_weight: PositiveFloat = 1.0  # of the loss on a slot that doesn't change within its clip
+    temperature: NonNegativeFloat = added(1.0)  # causal: at which it samples; 0 takes the likeliest token
+    cutoff: Share = added(0.15)  # causal: a token this much less likely than the likeliest is never drawn
     train: TrainConfig = TrainConfig()
 
     def __post_init__(self) -> None:

@@ -30,7 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
         command = verbs.add_parser(
             name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
-        if options:
+        if options and name != "suite":
             command.add_argument("--track", required=name != "run", help=TRACK_HELP)
         for option in options:
             about = OPTIONS[option].metadata
@@ -41,6 +41,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = verb("run", "train and score models on a track", OPTIONS).add_argument
     add("--config", metavar="FILE.toml", help="options and settings, as a run or --dry-run writes them; flags win")
     add("--dry-run", nargs="?", const=True, metavar="FILE.toml", help="print the settings, or write them, and stop")
+
+    options = [name for name in OPTIONS if name not in ("out", "preset", "study", "data")]
+    add = verb("suite", "one score for a model, over five sequence tracks or three of planning", options).add_argument
+    add("--tracks", nargs="+", metavar="TRACK", help="planning, for that suite; or only some of a suite's tracks")
+    add("--preset", help="smoke, to try it in seconds (default: the suite's one recipe)")
+    add("--out", required=True, metavar="DIR", help="the suite's folder; its finished tracks are kept")
 
     add = verb("sweep", "run over a grid of settings", [name for name in OPTIONS if name != "out"]).add_argument
     add("--grid", required=True, nargs="+", action=KeyLists, metavar="KEY=A,B", help="--set keys, or arg.NAME")
@@ -66,7 +72,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder for the table and plot (default: under runs/compare)")
 
     add = verb("submit", "write a run's entry as a leaderboard submission").add_argument
-    add("runs", nargs="+", metavar="RUN", help="run folders; several count as seeds")
+    add("runs", nargs="+", metavar="RUN", help="the folders of runs, or of suites; several count as seeds")
     add("--entry", metavar="NAME", help="which entry, where a run has several")
     add("--name", required=True, metavar="TEXT", help="the name on the leaderboard")
     add("--seed-arg", **TAKES["NAME..."], help="an --arg that names each seed's checkpoint, and so may differ")
@@ -88,4 +94,5 @@ def make_parser() -> argparse.ArgumentParser:
     add("sources", nargs="*", default=[], metavar="FILE_OR_DIR", help="submissions (default: only ours)")
     add("--html", metavar="DIR", help="also write a static site")
     add("--markdown", metavar="FILE", help="also write Markdown")
+    add("--plot", metavar="FILE.png", help="also plot the suite's scores against FLOPs")
     return parser

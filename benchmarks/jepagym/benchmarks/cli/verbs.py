@@ -32,6 +32,11 @@ def _run(**options: Any) -> None:
         print(f"\nWrote {options['dry_run']}")
 
 
+def _suite(**options: Any) -> None:
+    result = benchmarks.suite(**{"workers": "auto"} | options)
+    _show(result.tables, f"The scores, and each track's run with its report: {result.folder}")
+
+
 def _sweep(**options: Any) -> int:
     sweep = benchmarks.sweep(**options)
     again = f"\n{len(sweep.failed)} failed. The same command runs those again." * bool(sweep.failed)
@@ -72,6 +77,7 @@ def _leaderboard(sources: list[str], **options: Any) -> None:
 
 VERBS: dict[str, Callable[..., int | None]] = {
     "run": _run,
+    "suite": _suite,
     "sweep": _sweep,
     "list": _list,
     "export": lambda **options: print(f"Wrote {benchmarks.export(**options)}"),

@@ -1,7 +1,9 @@
 """`jepagym leaderboard`."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import jepagym.leaderboards
 from jepagym.benchmarks.commands.verify import verify
@@ -11,50 +13,91 @@ from jepagym.core.errors import InputError, require
 from jepagym.core.files import is_litter
 from jepagym.leaderboards.ranking import Board, Standing, boards
 from jepagym.leaderboards.site import pages
+from jepagym.leaderboards.suite_board import SuiteBoard, SuiteStanding
+from jepagym.leaderboards.suites import SEQUENCES, SUITES
 from jepagym.leaderboards.tables import Table
 
-OUR_RESULTS = Path(jepagym.leaderboards.__file__).parent / "results"
+Checked = TypeVar("Checked", Standing, SuiteStanding)
+
+OUR_RESULTS = Path(jepagym.leaderboards.__file__).parent / "results"  # a folder for each track and each suite
 
 
 @dataclass(frozen=True)
 class Leaderboard:
     boards: list[Board]
     refused: dict[Path, str]  # why each of these files is on no board
+    suites: list[SuiteBoard] = field(default_factory=list)
 
     @property
     def tables(self) -> list[Table]:
-        return [table for board in self.boards for table in (*board.tables(), *board.published)]
+        by_track = [table for board in self.boards for table in (*board.tables(), *board.published)]
+        return [*(suite.table() for suite in self.suites), *by_track]
 
 
-def leaderboard(*sources: AnyPath, html: AnyPath | None = None, markdown: AnyPath | None = None) -> Leaderboard:
-    """Verify and rank submissions, given as files or folders, among our own results for the same tracks.
+def leaderboard(
+    *sources: AnyPath, html: AnyPath | None = None, markdown: AnyPath | None = None, plot: AnyPath | None = None
+) -> Leaderboard:
+    """Verify and rank submissions, given as files or folders, among our own results for the same tracks and suites.
 
     A bad file is set aside in `refused`, and the others still rank. With no sources, all our results are shown.
+    `plot` is a picture file for the sequence suite's scores against FLOPs.
     """
     named = list(dict.fromkeys(path.resolve() for source in sources for path in _submissions(Path(source))))
-    standings: dict[Path, Standing] = {}
+    checked: dict[Path, Standing | SuiteStanding] = {}
     refused = {}
     for path in named:
         try:
-            standings[path] = verify(path)
+            checked[path] = verify(path)
         except InputError as error:
             refused[path] = str(error)
-    require(standings or not sources, "\n".join(refused.values()) or "No .json file was found there. Check the path.")
+    require(checked or not sources, "\n".join(refused.values()) or "No .json file was found there. Check the path.")
 
-    tracks = {standing.submission.track for standing in standings.values()}
-    for path in (path.resolve() for path in _submissions(OUR_RESULTS) if not sources or path.parent.name in tracks):
-        ours = standings.get(path) or verify(path)
-        standings[path] = replace(ours, reference=ours.submission.entry.kind == "reference")
-    # A copy of a file counts once. Ours come last, and so keep their mark as reference rows.
-    unique = {standing.submission.model_dump_json(): standing for standing in standings.values()}
-    result = Leaderboard(boards(list(unique.values())), refused)
+    tracks = {standing.submission.track for standing in _by_track(checked)}
+    suites = {each.suite.name for each in checked.values() if isinstance(each, SuiteStanding)}
+    folders = tracks | {f"{name}_suite" for name, suite in SUITES.items() if tracks & suite.scales.keys()}
+    for path in (path.resolve() for path in _submissions(OUR_RESULTS) if not sources or path.parent.name in folders):
+        ours = checked.pop(path, None) or verify(path)
+        is_rule = isinstance(ours, Standing) and ours.submission.entry.kind == "reference"
+        checked[path] = replace(ours, reference=True) if isinstance(ours, Standing) and is_rule else ours
+    result = Leaderboard(
+        [board for board in boards(_each_once(_by_track(checked))) if not sources or board.track in tracks],
+        refused,
+        [board for board in _suite_boards(checked) if not sources or board.suite.name in suites],
+    )
 
+    if plot is not None:
+        _plot(result, Path(plot))
     if html is not None:
-        for name, page in pages(result.boards).items():
+        for name, page in pages(result.boards, result.suites).items():
             files.write(Path(html, name), page)
     if markdown is not None:
         files.write(Path(markdown), "\n".join(["# jepagym leaderboards\n", *map(Table.markdown, result.tables)]))
     return result
+
+
+def _by_track(checked: dict[Path, Standing | SuiteStanding]) -> Iterator[Standing]:
+    for each in checked.values():
+        yield from each.tracks if isinstance(each, SuiteStanding) else [each]
+
+
+def _each_once(standings: Iterable[Checked]) -> list[Checked]:
+    """A copy of a file counts once. Ours come last, and so keep their mark as reference rows."""
+    return list({standing.submission.model_dump_json(): standing for standing in standings}.values())
+
+
+def _suite_boards(checked: dict[Path, Standing | SuiteStanding]) -> Iterator[SuiteBoard]:
+    standings = _each_once(each for each in checked.values() if isinstance(each, SuiteStanding))
+    for suite in SUITES.values():
+        if own := [each for each in standings if each.suite == suite]:
+            yield SuiteBoard(suite, own)
+
+
+def _plot(result: Leaderboard, path: Path) -> None:
+    from jepagym.benchmarks.reports.suite_plot import score_against_flops  # here, since Matplotlib is slow to load
+
+    rows = [each.row for board in result.suites if board.suite == SEQUENCES for each in board.standings]
+    require(rows, "--plot shows the sequence suite, and none of these files is a submission to it. Leave it out.")
+    score_against_flops(rows, path)
 
 
 def _submissions(source: Path) -> list[Path]:

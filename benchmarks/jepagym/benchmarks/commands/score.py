@@ -61,5 +61,6 @@ def score(
 def _outcome(predictions: Predictions, scorer: Scorer) -> Outcome:
     """Files have no weights. In their place stands a checksum of what was measured on each of their frames."""
     scores = predictions.score(scorer, ENTRY)
-    measured = weights_checksum([scores.readouts, scores.summaries["mse"], scores.curves["mse"]])
+    pixels = [scores.summaries["mse"], scores.curves["mse"]] if "mse" in scores.summaries else []
+    measured = weights_checksum([scores.readouts, *pixels])
     return Outcome(Facts(0, "predictions", Provenance(model=ENTRY, weights=[{ENTRY: measured}])), scores)

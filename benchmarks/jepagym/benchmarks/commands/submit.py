@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from jepagym.benchmarks.commands.seeds import as_seeds
-from jepagym.benchmarks.commands.verify import check
+from jepagym.benchmarks.commands.verify import check, suite_row
 from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, require_same_conditions
+from jepagym.benchmarks.suite_folder import SuiteRun, is_suite, open_suite
 from jepagym.core import files
 from jepagym.core.errors import require, unknown
 from jepagym.leaderboards.ranking import Standing
 from jepagym.leaderboards.schema import Budget, Entry
 from jepagym.leaderboards.strict_json import validated
 from jepagym.leaderboards.submission import SCHEMA_VERSION, Submission
+from jepagym.leaderboards.suite_board import SuiteStanding
+from jepagym.leaderboards.suites import Suite, SuiteSubmission
 
 ABOUT = ("authors", "url", "description")
 
@@ -24,16 +27,54 @@ def submit(
     entry: str | None = None,
     declare: Mapping[str, Any] | None = None,
     seed_arg: str | Sequence[str] = (),
-) -> Standing:
+) -> Any:
     """Write one entry as a submission, after verifying it. Several runs of one model count as its seeds.
 
     `declare` takes `authors`, `url` and `description`, and for an outside model the fields of its budget.
     `seed_arg` names the arguments, such as a checkpoint's path, in which the runs differ because they are seeds.
+    Suites' folders give one file with all their tracks. It returns what `verify` would.
     """
     require(runs, "Name the run to submit.")
     path = Path(out)
     require(not path.exists(), f"{path} exists already. Delete it, or choose another --out.")
-    opened = [open_run(run) for run in runs]
+    standing: Standing | SuiteStanding
+    if any(map(is_suite, runs)):
+        require(all(map(is_suite, runs)), "Some of these are suites, and some are runs. Submit each kind by itself.")
+        standing = _of_suites([open_suite(run) for run in runs], name, entry, declare, seed_arg)
+    else:
+        standing = _of_runs([open_run(run) for run in runs], name, entry, declare, seed_arg)
+    files.write(path, standing.submission.model_dump_json(indent=1) + "\n")
+    return standing
+
+
+def _of_suites(
+    opened: list[SuiteRun], name: str, model: str | None, declare: Mapping[str, Any] | None, seed_arg: Any
+) -> SuiteStanding:
+    suite, standings = opened[0].suite, []
+    for each in opened:
+        require(each.suite == suite, "These folders are of two suites. Submit each by itself.")
+        lacking = ", ".join(track for track in suite.scales if track not in each.runs)
+        require(not lacking, f"{each.folder} lacks {lacking}. Run `jepagym suite` there again, without --tracks.")
+    for track in suite.scales:
+        runs = [open_run(each.runs[track]) for each in opened]
+        entries = {suite.model(entry): entry.name for entry in runs[0].results.entries}
+        standings.append(_of_runs(runs, name, model and entries.get(model, model), declare, seed_arg))
+    return bundled(suite, standings)
+
+
+def bundled(suite: Suite, standings: Sequence[Standing]) -> SuiteStanding:
+    """One model's checked submissions, one for each track, as a submission to the suite."""
+    row, parts = suite_row(suite, standings), [standing.submission for standing in standings]
+    assert row.score.total is not None
+    whole = SuiteSubmission(
+        schema_version=1, suite=suite.name, version=suite.version, score=row.score.total, tracks=parts
+    )
+    return SuiteStanding(whole, suite, row, standings)
+
+
+def _of_runs(
+    opened: list[Run], name: str, entry: str | None, declare: Mapping[str, Any] | None, seed_arg: str | Sequence[str]
+) -> Standing:
     require(len({run.folder.resolve() for run in opened}) == len(opened), "A run is named twice. Name each once.")
     require_same_conditions(opened)
     entries = [_pick(run, entry) for run in opened]
@@ -51,9 +92,7 @@ def submit(
         "entry": merged.model_dump() | _checked(declared, merged),
         "evidence": evidence,
     }
-    standing = check(validated(Submission, data, "The submission"))
-    files.write(path, standing.submission.model_dump_json(indent=1) + "\n")
-    return standing
+    return check(validated(Submission, data, "The submission"))
 
 
 def _pick(run: Run, name: str | None) -> Entry:

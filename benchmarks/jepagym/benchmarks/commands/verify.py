@@ -3,14 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from jepagym.benchmarks.request import optional_path
 from jepagym.benchmarks.run_folder import AnyPath
+from jepagym.benchmarks.scoring.suite_score import suite_score
 from jepagym.benchmarks.tracks.base import Recomputed, builtin_track
 from jepagym.core.errors import InputError, require, unknown
 from jepagym.leaderboards.ranking import Standing, unfair
 from jepagym.leaderboards.schema import Figure, Metric
-from jepagym.leaderboards.submission import Submission, read_submission
+from jepagym.leaderboards.submission import Submission
+from jepagym.leaderboards.suite_board import SuiteRow, SuiteStanding, suite_table
+from jepagym.leaderboards.suites import Suite, SuiteSubmission, over_budget, read_any_submission, suite_named
 from jepagym.leaderboards.tables import Cell, Column, Table
 
 TOLERANCE = {"lpips": 1e-3}  # a network's output differs a little between machines; the other figures are exact
@@ -19,14 +23,18 @@ SHARES = ("mse", "pixel_accuracy")
 
 def verify(
     file: AnyPath, *, predictions: AnyPath | Sequence[AnyPath] = (), lpips_weights: AnyPath | None = None
-) -> Standing:
+) -> Any:
     """Recompute a submission's figures, and raise `InputError`, naming the figure, if one differs.
 
     `predictions` is the folder that was scored, or one for each seed. With it, the pixel metrics are recomputed too.
+    It gives a `Standing`, or for a suite's file a `SuiteStanding`, which has one for each track.
     """
-    submission = read_submission(Path(file))
+    submission = read_any_submission(Path(file))
     folders = [predictions] if isinstance(predictions, str) or not isinstance(predictions, Sequence) else predictions
     try:
+        if isinstance(submission, SuiteSubmission):
+            require(not folders, "--predictions doesn't apply to a suite's file. Leave it out.")
+            return check_suite(submission)
         return check(submission, [Path(folder) for folder in folders], optional_path(lpips_weights))
     except InputError as error:
         raise InputError(f"{file} fails: {error}") from None
@@ -52,10 +60,43 @@ def check(submission: Submission, sources: Sequence[Path] = (), lpips_weights: P
                 0 <= min(means) <= max(means) <= 1, f"entry.metrics.{name} is outside [0, 1]. Submit the run again."
             )
     ranked = next(iter(found.metrics.values()), Metric())
-    return Standing(submission, list(found.metrics), ranked.mean, _unranked(submission, found, missing), found.curve)
+    unranked = _unranked(submission, found, missing)
+    return Standing(submission, list(found.metrics), ranked.mean, unranked, found.curve, items=found.items)
 
 
-def verdict(standing: Standing) -> Table:
+def check_suite(submission: SuiteSubmission) -> SuiteStanding:
+    suite = suite_named(submission.suite, submission.version)
+    standings = []
+    for place, part in enumerate(submission.tracks):
+        try:
+            standings.append(check(part))
+        except InputError as error:
+            raise InputError(f"tracks.{place}: {error}") from None
+    row = suite_row(suite, standings)
+    list(_compare("score", Metric(**dict(submission.score)), Metric(**dict(row.score.total or Figure())), prefix=""))
+    return SuiteStanding(submission, suite, row, standings)
+
+
+def suite_row(suite: Suite, standings: Sequence[Standing]) -> SuiteRow:
+    """From one model's checked submission on each track."""
+    parts = [standing.submission for standing in standings]
+    require(
+        sorted(part.track for part in parts) == sorted(suite.scales),
+        f"A suite's score needs each of its tracks once: {', '.join(suite.scales)}. "
+        f"This has {', '.join(part.track for part in parts)}. Run `jepagym suite` again without --tracks.",
+    )
+    models = {(part.name, part.authors, suite.model(part.entry)) for part in parts}
+    require(len(models) == 1, "Its tracks are of different models, names or authors. Submit one suite's folder.")
+    entries = {part.track: part.entry for part in parts}
+    score = suite_score(suite, {each.submission.track: each.items for each in standings if each.items})
+    reasons = (f"{each.unranked} ({each.submission.track})" for each in standings if each.unranked)
+    return SuiteRow(parts[0].name, score, entries, next(reasons, None) or over_budget(entries))
+
+
+def verdict(standing: Standing | SuiteStanding) -> Table:
+    if isinstance(standing, SuiteStanding):
+        table = suite_table(standing.suite, [standing.row])
+        return Table(f"{table.title}: it passes", table.columns[1:], [row[1:] for row in table.rows], table.notes)
     submission = standing.submission
     rows = []
     for name, metric in submission.entry.metrics.items():
@@ -68,7 +109,7 @@ def verdict(standing: Standing) -> Table:
     return Table(f"{submission.name} on {submission.track} passes", ["metric", "figure", "checked"], rows, notes)
 
 
-def _compare(name: str, stated: Metric, found: Metric) -> Iterator[str]:
+def _compare(name: str, stated: Metric, found: Metric, prefix: str = "entry.metrics.") -> Iterator[str]:
     """Raise if a figure differs, and yield the names of those that are missing."""
     for step in stated.at.keys() - found.at.keys():
         raise InputError(f"entry.metrics.{name}.at.{step} is not a reported step. Submit the run again.")
@@ -84,7 +125,7 @@ def _compare(name: str, stated: Metric, found: Metric) -> Iterator[str]:
             says, gives = getattr(ours, field), getattr(truth, field)
             require(
                 _close(says, gives, TOLERANCE.get(name, 1e-9)),
-                f"entry.metrics.{path}.{field} is {says}, but the evidence gives {gives}. Submit the run again.",
+                f"{prefix}{path}.{field} is {says}, but the evidence gives {gives}. Submit the run again.",
             )
 
 

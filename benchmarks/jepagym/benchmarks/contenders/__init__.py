@@ -2,4 +2,11 @@
 
 from jepagym.tokenizers import CONTROLS, TOKENIZERS
 
-SEQUENCE_TOKENIZERS = TOKENIZERS | CONTROLS | {"true_factors": f"{__name__}.true_factors:TrueFactors"}
+SEQUENCE_TOKENIZERS = (
+    TOKENIZERS
+    | CONTROLS
+    | {
+        "pretrained": f"{__name__}.pretrained:Pretrained",
+        "true_factors": f"{__name__}.true_factors:TrueFactors",
+    }
+)

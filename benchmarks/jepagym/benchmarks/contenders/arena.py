@@ -24,7 +24,7 @@ class Arena:
     data: DataConfig
     device: torch.device
     _clips: dict[int, Clips] = field(default_factory=dict)
-    _latest_tokens: TokenCache | None = None  # one at a time, since a cache may take hundreds of MB
+    _latest_tokens: tuple[Clips, TokenCache] | None = None  # one at a time, since a cache may take hundreds of MB
 
     def spec(self, seed: int) -> Spec:
         world = self.ground.world
@@ -62,6 +62,8 @@ class Arena:
 
     def tokens(self, tokenizer: Stage, length: int | None = None) -> TokenCache:
         latest, clips = self._latest_tokens, self.clips(length)
-        if latest is None or latest.tokenizer is not tokenizer.model or latest.clips is not clips:
-            latest = self._latest_tokens = TokenCache(clips, tokenizer.model, self.device)
-        return latest
+        if latest is None or latest[0] is not clips or latest[1].tokenizer is not tokenizer.model:
+            limit = getattr(tokenizer.model, "most_frames", None)  # of a tokenizer that is slow
+            cache = TokenCache(clips.within(limit) if limit else clips, tokenizer.model, self.device)
+            latest = self._latest_tokens = clips, cache
+        return latest[1]

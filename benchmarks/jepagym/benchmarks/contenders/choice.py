@@ -129,7 +129,7 @@ class Choice:
                 pipelines = family.pipelines(seeds[0])
                 contenders += [Staged(pipeline.name, seeds, family, name) for name, pipeline in pipelines.items()]
             skipped += [
-                f"{tokenizer.name}+{model.name}: {model.name} predicts indices, and {tokenizer.name} is not discrete"
+                f"{tokenizer.name}+{model.name}: {model.name} needs codes, and {tokenizer.name} is not discrete"
                 for model in models
                 if model.name not in pipelines and not first_only
             ]
@@ -193,8 +193,10 @@ def _named(ground: Ground, request: Request) -> dict[str, list[Plugin]]:
         for role in (*BUILTINS, "model", "agent")
     }
     has_true_factors = isinstance(ground.world, FactorWorld) and ground.world.action_space is None
-    if "true_factors" not in request.tokenizer and not has_true_factors:  # `all` means all that apply
-        plugins["tokenizer"] = [each for each in plugins["tokenizer"] if each.name != "true_factors"]
+    only_by_name = ["pretrained"] if has_true_factors else ["pretrained", "true_factors"]  # `all` downloads nothing
+    plugins["tokenizer"] = [
+        each for each in plugins["tokenizer"] if each.name not in only_by_name or each.name in request.tokenizer
+    ]
     names = [plugin.name for role in ("model", "agent", "method") for plugin in plugins[role]]
     twice = sorted({name for name in names if names.count(name) > 1})
     require(not twice, f"{', '.join(twice)} is named twice, as a model, an agent or a method. Use separate runs.")

@@ -1,5 +1,6 @@
 """The training clips of a world: frames drawn on demand, and tokens encoded once."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -49,6 +50,16 @@ class Clips:
         self.episodes = (
             world.training_episodes(numbers, self.length) if split == "train" else world.episodes(split, numbers)
         )
+
+    def within(self, frames: int) -> "Clips":
+        """The first of these clips, with no more than that many distinct frames, or else the first two."""
+        places = np.sort(self.distinct[0])
+        if len(places) <= frames:
+            return self
+        fewer = copy.copy(self)
+        fewer.episodes = self.episodes[: max(2, places[frames] // self.length)]
+        del fewer.distinct
+        return fewer
 
     def random_clips(self, count: int, device: torch.device) -> Clip:
         episodes = self.episodes[torch.randint(len(self.episodes), (count,)).numpy()]

@@ -92,7 +92,9 @@ class Family:
         return stage, spec
 
     def _world_model(self, plugin: Plugin, spec: Spec, tokenizer: Stage) -> Stage | None:
-        if getattr(plugin.factory, "predicts", None) == "indices" and not spec.vocabulary:
+        factory = plugin.factory
+        needs_codes = getattr(factory, "predicts", None) == "indices" or getattr(factory, "needs_codes", False)
+        if needs_codes and not spec.vocabulary:
             return None
         stage = build_stage(plugin, spec, self.recipes[plugin.name].world_model, ("predicts",), tokenizer)
         form, paper = stage.model.predicts, self.arena.paper(plugin.name)

@@ -7,6 +7,7 @@ from jepagym.core.presets import Settings, section
 SMOKE = {"data.episodes": 16, "data.statistics_sample": 16} | {
     f"{stage}.train.steps": 4 for stage in ("tokenizer", "world_model", "decoder", "method")
 }
+SMALL_PRETRAINED = section("pretrained.network", side=56, components=64, frames=8000)
 
 
 def for_tiles(frame_shape: tuple[int, int, int]) -> dict[str, object]:
@@ -38,4 +39,5 @@ def for_tiles(frame_shape: tuple[int, int, int]) -> dict[str, object]:
 
 def presets(quick: Settings) -> dict[str, Settings]:
     """No paper has these worlds, so there is no preset `paper`."""
+    quick = {**quick, **SMALL_PRETRAINED, "causal.temperature": 0.0}  # nothing in them is left to chance
     return {"smoke": {**quick, **SMOKE}, "quick": quick}

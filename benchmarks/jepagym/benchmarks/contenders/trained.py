@@ -23,6 +23,7 @@ from jepagym.leaderboards.provenance import Training
 from jepagym.leaderboards.schema import Kind
 
 CHUNK_STEPS = 120
+STATED = ("temperature", "pretraining")  # fields of an entry that a model has as attributes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +95,9 @@ class Trained(ABC):
         provenance = of_stages(self.name, self.stages, trained_on, settings)
         departures = [each for stage in self.stages for each in stage.departures()]
         facts = facts | {"clip_length": self.clip_length, "departures": departures + self.data.departures()}
+        for stage in self.stages:
+            if stage.arguments is None:  # a plug-in's attributes may mean something else, so its owner declares these
+                facts |= {name: getattr(stage.model, name) for name in STATED if hasattr(stage.model, name)}
         return Entrant(kind, Streaming(self), provenance, self.stages, facts, **parts)
 
 

@@ -1,6 +1,6 @@
 """Means with 95% percentile intervals, from resampling clusters of episodes and, if there are several, seeds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -31,6 +31,11 @@ def resampled_means(values: Floats, clusters: NDArray[np.int64], stream: int = 0
     episodes, sums = drawn[:, :1], drawn[:, 1:].reshape(RESAMPLES, *totals.shape[1:])
     seed_counts = np.concatenate(list(_counts(len(values), 1 + stream)))
     return np.asarray(np.einsum("rs,rsc->rc", seed_counts, sums) / (len(values) * episodes))
+
+
+def stacked(seeds: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
+    """From each seed's values by metric, each metric's `[seeds, episodes, columns]`."""
+    return {name: np.stack([seed[name] for seed in seeds]) for name in seeds[0]}
 
 
 def are_enough(clusters: NDArray[np.int64]) -> bool:

@@ -11,7 +11,7 @@ from jepagym.benchmarks.scoring import bootstrap
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.scoring.judges import Judge, SameEvent
 from jepagym.core.errors import require, require_whole
-from jepagym.envs.world import MAX_HORIZON, DrawingWorld, FactorWorld, Frames, Ints, Split, World, span
+from jepagym.envs.world import MAX_HORIZON, DrawingWorld, FactorWorld, Frames, Ints, PaletteWorld, Split, World, span
 from jepagym.leaderboards.schema import Metric
 
 Readouts = NDArray[np.int16]
@@ -79,7 +79,7 @@ class Exam:
 
     def __post_init__(self) -> None:
         require_whole("--episodes", self.count, 1, MAX_EPISODES)
-        require_whole("--horizon", self.horizon, 1, MAX_HORIZON)
+        require_whole("--horizon", self.horizon, self.judge.fewest_steps, MAX_HORIZON)
         require(self.count * self.horizon <= MAX_STEPS, f"Episodes times horizon is over {MAX_STEPS:,}. Lower either.")
 
     @cached_property
@@ -98,6 +98,12 @@ class Exam:
     def event_columns(self) -> int:
         world = self.world
         return world.events(self.episodes[:1], span(1, 0, 1)).shape[-1] if isinstance(world, FactorWorld) else 0
+
+    @cached_property
+    def pixel_metrics(self) -> list[str]:
+        """Those that are taken at every step."""
+        names = ["mse", "pixel_accuracy"] if isinstance(self.world, PaletteWorld) else ["mse"]
+        return [name for name in names if name not in self.judge.left_out]
 
     @cached_property
     def steps(self) -> list[int]:
@@ -134,17 +140,19 @@ class Exam:
         return np.stack([values[..., part].mean(axis=-1) for part in [slice(None), *self.windows]], axis=-1)
 
     def scores(self, readouts: Readouts) -> Scores:
-        """The accuracies and the survival, which need only the readouts."""
+        """The judge's metrics and the survival, which need only the readouts."""
         summaries: dict[str, list[Floats]] = {}
         curves: dict[str, Floats] = {}
         survival = []
         assert isinstance(self.world, FactorWorld)
         for part, events in self._answers.events():
-            rights = self.judge.verdicts(self.world, np.moveaxis(readouts[part], -1, 0), events)
-            for name, right in rights.items():
+            verdict = self.judge.verdict(self.world, self.episodes[part], np.moveaxis(readouts[part], -1, 0), events)
+            for name, values in verdict.by_episode.items():
+                summaries.setdefault(name, []).append(values[:, None])
+            for name, right in verdict.by_step.items():
                 summaries.setdefault(name, []).append(self.summarise(right))
                 curves[name] = curves.get(name, 0) + right.sum(axis=0, dtype=np.float64)
-            right = next(iter(rights.values()))
+            right = next(iter(verdict.by_step.values()))
             survival.append(np.where(right.all(axis=1), self.horizon, right.argmin(axis=1)).astype(np.float64))
         summaries["survival"] = [part[:, None] for part in survival]
         return Scores(

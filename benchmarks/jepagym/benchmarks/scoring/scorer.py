@@ -135,7 +135,7 @@ class _Sheet:
     def __init__(self, scorer: Scorer, queue: _LpipsQueue | None, spread: Spread, number: int, label: str) -> None:
         self.scorer, self.queue, self.spread, self.number, self.label = scorer, queue, spread, number, label
         self.world, self.episode = scorer.exam.world, scorer.exam.episodes[number, None]
-        self.names = ["mse"] + ["pixel_accuracy"] * isinstance(self.world, PaletteWorld)
+        self.names = scorer.exam.pixel_metrics
         self.part_size = max(1, PART_BYTES // int(np.prod(self.world.frame_shape)))
         self.rows: list[Floats] = []  # the values of `names`, then the readout
         self.lpips = np.full(scorer.exam.horizon, np.nan)
@@ -159,7 +159,8 @@ class _Sheet:
 
     def _add_page(self, shown: Frames) -> None:
         exam, start, stop = self.scorer.exam, self.done, self.done + len(shown)
-        frames, truth = self.world.scored(shown), exam.truth(self.number, start, stop)
+        frames = self.world.scored(shown)
+        truth = exam.truth(self.number, start, stop if self.names else start + 1)  # only pixels are set against it
         true_keys = digests(truth)
         keys = [ours + true for ours, true in zip(digests(frames), cycle(true_keys))]
         self.rows.append(self.known.get_all(keys, lambda new: self._measure(frames, truth, true_keys, new)))
@@ -173,13 +174,13 @@ class _Sheet:
     def _measure(self, frames: Frames, truth: Frames, true_keys: list[bytes], places: list[int]) -> Floats:
         """A row for each of these places: the values of `names`, then the readout."""
         world = self.world
-        if isinstance(world, PaletteWorld):
+        if isinstance(world, PaletteWorld) and "pixel_accuracy" in self.names:
             true_classes = self.scorer.known_classes.get_all(true_keys, lambda new: world.classify(truth[new]))
 
         def measure(part: Ints) -> Floats:
             ours, true = frames.take(part, axis=0), part % len(truth)
-            columns = [_mean_squared_errors(ours, truth.take(true, axis=0))]
-            if isinstance(world, PaletteWorld):
+            columns = [_mean_squared_errors(ours, truth.take(true, axis=0))] if "mse" in self.names else []
+            if isinstance(world, PaletteWorld) and "pixel_accuracy" in self.names:
                 right = world.classify(ours) == true_classes.take(true, axis=0)
                 columns.append(np.array([np.count_nonzero(pixels) / pixels.size for pixels in right]))
             if isinstance(world, FactorWorld):

@@ -7,6 +7,7 @@ TRACKS = {
     "blinking_ball_clutter": "jepagym.benchmarks.tracks.sequences.catalogue.blinking_ball_clutter:TRACK",
     "blinking_ball_clutter_hard": "jepagym.benchmarks.tracks.sequences.catalogue.blinking_ball_clutter_hard:TRACK",
     "blinking_ball_periods": "jepagym.benchmarks.tracks.sequences.catalogue.blinking_ball_periods:TRACK",
+    "blinking_ball_chance": "jepagym.benchmarks.tracks.sequences.catalogue.blinking_ball_chance:TRACK",
     "switch_maze_forecast": "jepagym.benchmarks.tracks.sequences.catalogue.switch_maze_forecast:TRACK",
     "sequences": "jepagym.benchmarks.tracks.sequences.sources:RECORDINGS",
     "switch_maze": "jepagym.benchmarks.tracks.planning.catalogue:SWITCH_MAZE",

@@ -12,6 +12,7 @@ from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.tracks import TRACKS
 from jepagym.core.errors import InputError, require, unknown
 from jepagym.core.recipes import Use
+from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.schema import Metric
 from jepagym.leaderboards.submission import Submission
 
@@ -24,6 +25,7 @@ class Recomputed:
     reported: Sequence[str]  # the metrics that a submission may also have, and that can't be recomputed
     unranked: str | None = None  # why it is off the official protocol
     curve: Sequence[float] = field(default_factory=list)
+    items: Items | None = None
 
 
 class Track(Protocol):

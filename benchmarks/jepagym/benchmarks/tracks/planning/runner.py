@@ -70,15 +70,22 @@ def uses(track: PlanningTrack, request: Request) -> list[Use]:
     return prepared.uses(prepared.choice.to_train(prepared.examiner.arena))
 
 
-def run(source: PlanningTrack, request: Request) -> Run | None:
-    prepared, seeds = prepare(source, request), request.seeds_or()
-    track, choice, examiner, contenders = prepared.track, prepared.choice, prepared.examiner, prepared.contenders()
-    ready, arena = choice.plugins["model"] + choice.plugins["agent"], examiner.arena
-    examiner.check_planners(seeds[0])
-    for plugin in ready:
-        outsiders.build(examiner, plugin, seeds[0])
+def rehearsed(source: PlanningTrack, request: Request) -> tuple[Prepared, list[Contender]]:
+    """Every model and planner is built and tried once."""
+    prepared, seed = prepare(source, request), request.seeds_or()[0]
+    contenders, plugins = prepared.contenders(), prepared.choice.plugins
+    prepared.examiner.check_planners(seed)
+    for plugin in plugins["model"] + plugins["agent"]:
+        outsiders.build(prepared.examiner, plugin, seed)
     for contender in contenders:
         contender.check()
+    return prepared, contenders
+
+
+def run(source: PlanningTrack, request: Request) -> Run | None:
+    (prepared, contenders), seeds = rehearsed(source, request), request.seeds_or()
+    track, choice, examiner = prepared.track, prepared.choice, prepared.examiner
+    ready, arena = choice.plugins["model"] + choice.plugins["agent"], examiner.arena
     conditions = track.conditions(examiner.exam)
     configuration = conditions.model_dump() | choice.configuration() | dict(examiner.planners.configuration())
 

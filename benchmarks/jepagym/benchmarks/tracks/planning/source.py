@@ -7,12 +7,14 @@ from pathlib import Path
 
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import Run
+from jepagym.benchmarks.scoring.bootstrap import stacked
 from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.benchmarks.tracks.planning.exam import OFFICIAL_EPISODES, Exam
 from jepagym.benchmarks.tracks.planning.track import PlanningTrack
 from jepagym.core.errors import InputError, require
 from jepagym.core.presets import Settings
 from jepagym.core.recipes import Use
+from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.submission import Submission
 
 _shared_exam = lru_cache(maxsize=1)(Exam)  # a board's files all sat the same one, whose tasks are slow to find
@@ -43,6 +45,11 @@ class PlanningSource:
 
         return runner.uses(self.track, request)
 
+    def rehearse(self, request: Request) -> None:
+        from jepagym.benchmarks.tracks.planning import runner
+
+        runner.rehearsed(self.track, request)
+
     def run(self, request: Request) -> Run | None:
         from jepagym.benchmarks.tracks.planning import runner
 
@@ -69,7 +76,8 @@ class PlanningSource:
         )
         evidence = enumerate(submission.evidence.unpack())
         seeds = [exam.summaries(exam.replay(actions, f"evidence.per_seed.{place}")) for place, actions in evidence]
-        return Recomputed(exam.metrics(seeds), ["model_calls"], _unranked(track, exam.count))
+        items = Items(stacked(seeds), exam.clusters, exam.distances)
+        return Recomputed(exam.metrics(seeds), ["model_calls"], _unranked(track, exam.count), items=items)
 
 
 def _unranked(track: PlanningTrack, episodes: int) -> str | None:

@@ -10,6 +10,7 @@ from jepagym.benchmarks.tracks.pretraining import evidence, presets
 from jepagym.benchmarks.tracks.pretraining.benchmark import ImageBenchmark
 from jepagym.core.errors import InputError, require
 from jepagym.core.recipes import Use
+from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.submission import Submission
 
 
@@ -44,9 +45,9 @@ class ImageTrack(ImageBenchmark):
             "The true labels in evidence don't match fingerprint. Submit the run again.",
         )
         changes = ", ".join(f"{key}={value}" for key, value in submission.changes.items())
-        return Recomputed(
-            evidence.metrics(seeds), ["effective_rank"], f"a changed protocol ({changes})" if changes else None
-        )
+        unranked = f"a changed protocol ({changes})" if changes else None
+        items = Items(evidence.summaries(seeds), evidence.clusters(count))
+        return Recomputed(evidence.metrics(seeds), ["effective_rank"], unranked, items=items)
 
 
 CIFAR10 = ImageTrack("cifar10", presets.CIFAR, 10)

@@ -93,6 +93,5 @@ def val_rollout(scored: Exam, forecaster: Forecaster) -> dict[str, float]:
     exam = replace(scored, split="val", count=min(count, WATCH_EPISODES), horizon=min(horizon, WATCH_HORIZON))
     with console.redirected(lambda event: None):
         summaries = forecast(Scorer(exam), forecaster, "The val rollout").summaries
-    return {
-        f"val_{name}": float(summaries[name][:, 0].mean()) for name in ("event_accuracy", "mse") if name in summaries
-    }
+    watched = [name for name in ("event_accuracy", "legal_moves", "mse") if name in summaries]
+    return {f"val_{name}": float(summaries[name][:, 0].mean()) for name in watched}

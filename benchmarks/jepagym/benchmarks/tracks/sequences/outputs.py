@@ -9,6 +9,7 @@ import torch
 from jepagym.benchmarks.contenders.recipe import ScoringConfig
 from jepagym.benchmarks.readouts import ItemValues, Readouts, write_readouts
 from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
+from jepagym.benchmarks.scoring.bootstrap import stacked
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable, check_size
 from jepagym.benchmarks.scoring.scorer import Scorer
@@ -25,8 +26,10 @@ def make_scorer(
     exam: Exam, settings: ScoringConfig, weights: Path | None, device: torch.device, batch_size: int | None = None
 ) -> tuple[Scorer, dict[str, str]]:
     """The scorer, and the reason for each metric that it can't give."""
+    if "lpips" in exam.judge.left_out:
+        return Scorer(exam, batch_size=batch_size), dict(exam.judge.left_out)
     if settings.lpips == "off":
-        return Scorer(exam, batch_size=batch_size), {"lpips": "It was switched off with --set scoring.lpips=off."}
+        return Scorer(exam, batch_size=batch_size), {"lpips": "It is switched off, by the setting scoring.lpips=off."}
     try:
         lpips = Lpips(weights, device)
     except Unavailable as reason:
@@ -57,7 +60,7 @@ def publish(
 
 def _item_values(row: Row) -> ItemValues:
     readouts = [scores.readouts for scores in row.scores if scores.readouts is not None]
-    summaries = {name: np.stack([scores.summaries[name] for scores in row.scores]) for name in row.scores[0].summaries}
+    summaries = stacked([scores.summaries for scores in row.scores])
     return ItemValues(np.stack(readouts) if readouts else None, summaries)
 
 

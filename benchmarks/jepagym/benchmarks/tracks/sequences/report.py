@@ -72,7 +72,12 @@ def _training(rows: list[Row]) -> dict[str, bytes]:
     panels: dict[str, list[Line]] = {}
     for row in rows:
         watched = [
-            [logged for log in outcome.facts.logs.values() for logged in log if "val_mse" in logged]
+            [
+                logged
+                for log in outcome.facts.logs.values()
+                for logged in log
+                if logged.keys() & {"val_mse", "val_legal_moves"}
+            ]
             for outcome in row.outcomes
         ]
         if not watched[0] or len(set(map(len, watched))) > 1:

@@ -79,7 +79,7 @@ class Row:
 
 def by_pattern(exam: Exam, seeds: list[Scores]) -> dict[str, Any]:
     patterns = np.array(exam.world.patterns(exam.episodes))
-    names = [name for name in seeds[0].summaries if name.endswith("_accuracy")] or ["mse"]
+    names = [name for name in seeds[0].summaries if name.endswith("_accuracy")] or [next(iter(seeds[0].summaries))]
     accuracies = [Scores({name: seed.summaries[name] for name in names}, {}) for seed in seeds]
     return {str(name): _dumped(exam.metrics(accuracies, patterns == name)) for name in np.unique(patterns)}
 

@@ -73,11 +73,18 @@ def uses(open_track: Opener, request: Request) -> list[Use]:
     return plan.uses(plan.choice.to_train(plan.arena))
 
 
-def run(open_track: Opener, request: Request) -> Run | None:
+def rehearsed(open_track: Opener, request: Request) -> tuple[Plan, list[Contender]]:
+    """Every model is built and tried once."""
     plan = make_plan(open_track, request)
-    track, arena, contenders = plan.track, plan.arena, plan.contenders()
+    contenders = plan.contenders()
     for contender in contenders:
         contender.check()
+    return plan, contenders
+
+
+def run(open_track: Opener, request: Request) -> Run | None:
+    plan, contenders = rehearsed(open_track, request)
+    track, arena = plan.track, plan.arena
     examiner, unavailable = plan.examiner()
     conditions = track.conditions(plan.exam)
     configuration = conditions.model_dump() | plan.choice.configuration()

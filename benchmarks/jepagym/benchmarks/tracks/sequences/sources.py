@@ -55,6 +55,11 @@ class TrackSource(ABC):
 
         return runner.uses(self.open, self.adapted(request))
 
+    def rehearse(self, request: Request) -> None:
+        from jepagym.benchmarks.tracks.sequences import runner
+
+        runner.rehearsed(self.open, self.adapted(request))
+
     def run(self, request: Request) -> Run | None:
         from jepagym.benchmarks.tracks.sequences import runner
 

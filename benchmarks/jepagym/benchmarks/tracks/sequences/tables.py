@@ -32,7 +32,9 @@ def _scores(results: Results) -> Table:
     columns = headline_columns(results.entries, results.horizon)
     rows = [[Cell(name), *(column.cell(entry) for column in columns)] for name, entry in _with_pool(results)]
     notes = [f"Brackets: 95% interval of the mean over all steps. @{results.horizon}: the mean of the last ten steps."]
-    notes += [f"No {label(name)}. {reason}" for name, reason in results.entries[0].unavailable.items()]
+    unavailable = results.entries[0].unavailable
+    for reason in dict.fromkeys(unavailable.values()):
+        notes.append(f"No {', '.join(label(name) for name in unavailable if unavailable[name] == reason)}. {reason}")
     notes += [f"{entry.name}: {note}" for entry in results.entries for note in entry.notes]
     changes = "".join(f", {key}={value}" for key, value in results.changes.items())
     title = f"{results.track}{changes}: {results.episodes} {results.split} episodes to step {results.horizon}"
@@ -86,7 +88,7 @@ def _agreement(entry: Entry) -> Figure | None:
 
 def _by_horizon(results: Results) -> Iterator[Table]:
     for name, metric in results.entries[0].metrics.items():
-        if metric and metric.at and name in ("event_accuracy", "mse", "lpips"):
+        if metric and metric.at and name in ("event_accuracy", "legal_moves", "mse", "lpips"):
             columns = [Column(name, int(step), interval=True) for step in metric.at]
             rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
             yield Table(f"{label(name)} in the ten steps ending at", ["model", *metric.at], rows)
@@ -97,7 +99,8 @@ def _by_pattern(results: Results) -> Table:
     for entry in (entry for entry in results.entries if entry.kind != "reference"):
         patterns: Any = entry.diagnostics.get("by_pattern", {})
         for pattern, metrics in patterns.items():
-            columns = [Column(next(iter(metrics)), interval=True), *(Column(name, results.horizon) for name in metrics)]
+            last = [Column(name, results.horizon) for name, metric in metrics.items() if metric["at"]]
+            columns = [Column(next(iter(metrics)), interval=True), *last]
             rows.append(
                 [Cell(entry.name), Cell(pattern), *(column.cell(_diagnostic(entry, metrics)) for column in columns)]
             )

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from jepagym.benchmarks.contenders.ground import without_world
+from jepagym.benchmarks.scoring.bootstrap import stacked
 from jepagym.benchmarks.scoring.exam import OFFICIAL_EPISODES, Exam, Readouts, Scores
 from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.errors import InputError, require
-from jepagym.envs.world import PaletteWorld
+from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.submission import Submission
 
 
@@ -40,9 +41,10 @@ def recompute(
         seeds = [exam.scores(readouts) for readouts in evidence]
     return Recomputed(
         exam.metrics(seeds),
-        ["mse", "lpips"] + ["pixel_accuracy"] * isinstance(exam.world, PaletteWorld),
+        [*exam.pixel_metrics, *({"lpips"} - exam.judge.left_out.keys())],
         _unranked(track, exam),
-        np.mean([seed.curves["event_accuracy"] for seed in seeds], axis=0).tolist(),
+        np.mean([next(iter(seed.curves.values())) for seed in seeds], axis=0).tolist(),
+        Items(stacked([seed.summaries for seed in seeds]), exam.clusters, exam.steps),
     )
 
 

@@ -1,0 +1,95 @@
+"""The ranking of a suite."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from jepagym.leaderboards.ranking import Standing
+from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.suites import Suite, SuiteScore, SuiteSubmission, tuned_setting
+from jepagym.leaderboards.tables import MISSING, Cell, Table, count_cell, figure_cell
+
+
+@dataclass(frozen=True)
+class SuiteRow:
+    """One model's score, with its entry on each track that it has."""
+
+    name: str
+    score: SuiteScore
+    entries: Mapping[str, Entry]
+    unranked: str | None = None  # why it can take no rank
+
+    @property
+    def total(self) -> float:
+        return round(self.score.total.mean or 0, 12) if self.score.total else -1.0
+
+    @property
+    def seeds(self) -> int:
+        return min(len(entry.seeds) for entry in self.entries.values())
+
+    @property
+    def flops(self) -> float | None:
+        """Of training: the mean over the tracks."""
+        known = [entry.flops for entry in self.entries.values() if entry.flops is not None]
+        return fmean(known) if len(known) == len(self.entries) else None
+
+    @property
+    def marks(self) -> list[str]:
+        entries = list(self.entries.values())
+        marks = ["tuned for each track"] if tuned_setting(entries) else []
+        marks += [f"samples at temperature {each.temperature:g}" for each in entries if each.temperature]
+        marks += [f"pretrained {each.pretraining}" for each in entries if each.pretraining]
+        if self.unranked:
+            marks.append(f"not ranked: {self.unranked}")
+        return list(dict.fromkeys(marks))
+
+
+@dataclass(frozen=True)
+class SuiteStanding:
+    """A submission to a suite that has passed `verify`."""
+
+    submission: SuiteSubmission
+    suite: Suite
+    row: SuiteRow
+    tracks: Sequence[Standing]
+
+
+@dataclass(frozen=True)
+class SuiteBoard:
+    suite: Suite
+    standings: Sequence[SuiteStanding]
+
+    def table(self) -> Table:
+        return suite_table(self.suite, [standing.row for standing in self.standings])
+
+
+def in_order(rows: Iterable[SuiteRow]) -> list[SuiteRow]:
+    return sorted(rows, key=lambda row: (row.unranked is not None, -row.total, row.name))
+
+
+def suite_rank(row: SuiteRow, rows: Sequence[SuiteRow]) -> int | None:
+    """Equal scores share a rank."""
+    if row.unranked:
+        return None
+    return 1 + sum(other.total > row.total for other in rows if not other.unranked)
+
+
+def suite_table(suite: Suite, rows: Sequence[SuiteRow]) -> Table:
+    lines = [
+        [
+            count_cell(suite_rank(row, rows)),
+            Cell(row.name),
+            figure_cell(row.score.total, "suite_score", interval=True),
+            *(figure_cell(row.score.tracks.get(track), "suite_score") for track in suite.scales),
+            count_cell(row.seeds),
+            Cell(MISSING) if row.flops is None else Cell(f"{row.flops / 1e12:.1f}", row.flops / 1e12),
+        ]
+        for row in in_order(rows)
+    ]
+    names = [track.removeprefix("blinking_ball_").replace("_", " ") for track in suite.scales]
+    notes = [
+        "A track's score runs from its best rule without learning (0) to its oracle (1). The suite's is their mean."
+    ]
+    notes += [f"{row.name}: {'; '.join(row.marks)}." for row in in_order(rows) if row.marks]
+    columns = ["rank", "model", "suite score", *names, "seeds", "TFLOPs a track"]
+    return Table(f"The {suite.name} suite, {suite.version}", columns, lines, notes)

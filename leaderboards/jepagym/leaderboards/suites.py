@@ -1,0 +1,114 @@
+"""Suites: one score for a model over several tracks. A change to a track list or a constant here is a new version."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jepagym.core.errors import require, unknown
+from jepagym.leaderboards.provenance import Text
+from jepagym.leaderboards.schema import Entry, Figure
+from jepagym.leaderboards.strict_json import Strict, read_json, validated
+from jepagym.leaderboards.submission import SCHEMA_VERSION, Submission
+
+MOST_FLOPS = 1e13  # of training, on each track
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The ranked metric of two reference rows on the official test, which count as 0 and 1."""
+
+    rule: str  # the best that is not the oracle
+    floor: float
+    oracle: float = 1.0
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    version: str
+    preset: str
+    scales: Mapping[str, Scale]  # by track, the slowest first
+
+    def model(self, entry: Entry) -> str:
+        """An entry's name on every track. Each planning track has its own default planner."""
+        if self.name != "planning" or entry.kind == "agent":
+            return entry.name
+        return entry.name.removesuffix("+search").removesuffix("+cem")
+
+
+SEQUENCES = Suite(
+    "sequences",
+    "v1",
+    "suite",
+    {
+        "blinking_ball_periods": Scale("loop_or_commonest", 0.7),
+        "blinking_ball_clutter": Scale("loop_shortest", 0.65),
+        "blinking_ball_hard": Scale("loop_shortest", 0.65),
+        "blinking_ball_chance": Scale("fair_coin", 0.51, 0.92),
+        "dancing_sprites": Scale("loop_shortest", 0.79),
+    },
+)
+PLANNING = Suite(
+    "planning",
+    "v1",
+    "quick",
+    {
+        "switch_maze_hard": Scale("random_walk", 0.0268),
+        "two_rooms": Scale("random_walk", 0.0327),
+        "switch_maze": Scale("random_walk", 0.0268),
+    },
+)
+SUITES = {suite.name: suite for suite in (SEQUENCES, PLANNING)}
+
+
+def suite_named(name: str, version: str | None = None) -> Suite:
+    if name not in SUITES:
+        raise unknown("suite", name, SUITES)
+    suite = SUITES[name]
+    require(version in (None, suite.version), f"The suite is {version!r}, not {suite.version!r}. Upgrade jepagym.")
+    return suite
+
+
+@dataclass(frozen=True)
+class SuiteScore:
+    total: Figure | None  # None while a track is lacking
+    tracks: Mapping[str, Figure]  # each from its floor (0) to its oracle (1)
+
+
+class SuiteSubmission(Strict):
+    """A jepagym submission to a suite: its score, and an ordinary submission for each of its tracks."""
+
+    schema_version: Literal[1]
+    suite: Text
+    version: Text
+    score: Figure
+    tracks: Annotated[list[Submission], Field(min_length=1, max_length=16)]
+
+
+def read_any_submission(path: Path) -> Submission | SuiteSubmission:
+    data = read_json(path, "schema_version", SCHEMA_VERSION)
+    return validated(SuiteSubmission, data, path) if "suite" in data else validated(Submission, data, path)
+
+
+def tuned_setting(entries: Sequence[Entry]) -> str | None:
+    """A setting that differs between the tracks, if the entries don't share one recipe.
+
+    Batch sizes may differ, since the recipe sets them by the length of a world's clips.
+    """
+    seen: dict[tuple[str, str], object] = {}
+    for record in (entry.provenance for entry in entries if entry.provenance):
+        for kind in ("settings", "arguments", "code"):
+            for key, value in getattr(record, kind).items():
+                if seen.setdefault((kind, key), value) != value and not key.endswith("train.batch_size"):
+                    return str(key)
+    return None
+
+
+def over_budget(entries: Mapping[str, Entry]) -> str | None:
+    for track, entry in entries.items():
+        if (entry.flops or 0) > MOST_FLOPS:
+            return f"it trained for {entry.flops:.2g} FLOPs on {track}, over the ceiling of {MOST_FLOPS:.0e}"
+    return None

@@ -1,0 +1,201 @@
+"""The defining property of each model that samples."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from jepagym.core.interfaces import Clip, Spec, Tokens
+from jepagym.worldmodels.causal import Causal
+from jepagym.worldmodels.methods.flow import Flow, FlowConfig
+from jepagym.worldmodels.methods.rssm import RSSM, RSSMConfig, divergence
+from jepagym.worldmodels.r2r import R2RConcat, R2RSnap
+from jepagym.worldmodels.sampling import sample
+from jepagym.worldmodels.settings import WorldModelConfig
+
+SPACES = [None, Discrete(3), Box(0, 1, (2,))]
+CODES = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
+CAUSAL = WorldModelConfig(width=8, depth=2, heads=2, temperature=0)
+SMALL_RSSM = RSSMConfig(grid=3, channels=4, width=8, latents=3, classes=4, transitions=3)
+SMALL_FLOW = FlowConfig(grid=3, channels=4, width=4, depth=1, targets=2, noise=0)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def actions_in(space, count):
+    return {type(None): None, Discrete: torch.randint(3, (2, count)), Box: torch.rand(2, count, 2)}[type(space)]
+
+
+def tokens(indices):
+    return Tokens(CODES[indices], indices)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "cutoff", "wanted"),
+    [(1, 0, [0.7, 0.25, 0.05]), (1, 0.15, [14 / 19, 5 / 19, 0]), (0.5, 0, [0.883, 0.113, 0.004]), (0, 0, [1, 0, 0])],
+)
+def test_classes_are_drawn_as_often_as_temperature_and_cutoff_say(temperature, cutoff, wanted):
+    drawn = sample(torch.tensor([0.7, 0.25, 0.05]).log().expand(20_000, 3) + 50, temperature, cutoff)
+    shares = drawn.bincount(minlength=3) / len(drawn)
+    assert shares.tolist() == pytest.approx(wanted, abs=0.01) and (shares == 0).tolist() == [x == 0 for x in wanted]
+
+
+def causal(space=None, context=3, block=3, **changes):
+    spec = Spec("test", (8, 8, 3), context, block, slots=4, dim=3, vocabulary=7, action_space=space)
+    model = Causal(spec, replace(CAUSAL, **changes))
+    model.before_training(tokens(torch.randint(7, (8, 6, 4))))
+    return model
+
+
+@pytest.mark.parametrize("space", SPACES, ids=str)
+@pytest.mark.parametrize("context", [1, 3])
+@torch.no_grad()
+def test_a_cached_rollout_is_what_one_pass_over_it_predicts_far_past_the_window(space, context, monkeypatch):
+    model, shown, actions = causal(space, context), torch.randint(7, (2, context, 4)), actions_in(space, context + 11)
+    cached, whole = [], []
+    monkeypatch.setattr(
+        "jepagym.worldmodels.causal.sample", lambda x, *_: (cached.append(x), torch.randint(7, (2,)))[1]
+    )
+    future = torch.cat(list(model.rollout(tokens(shown), 12, actions)), dim=1)
+    monkeypatch.setattr("torch.nn.functional.cross_entropy", lambda logits, true: whole.append(logits))
+    monkeypatch.setattr(model, "slots_to_train", lambda clip: torch.arange(4).expand(2, -1))
+    model.loss(tokens(torch.cat([shown, future], dim=1)), actions)
+    torch.testing.assert_close(torch.stack(cached, dim=1).flatten(0, 1), whole[0])
+
+
+@torch.no_grad()
+def test_a_token_is_predicted_from_earlier_frames_and_earlier_slots_alone(monkeypatch):
+    model, clip, seen = causal(), torch.randint(7, (1, 6, 4)), []
+    monkeypatch.setattr("torch.nn.functional.cross_entropy", lambda logits, true: seen.append(logits))
+    monkeypatch.setattr(model, "slots_to_train", lambda clip: torch.arange(4)[None])
+    other = clip.clone()
+    other[0, 4, 1] = (other[0, 4, 1] + 1) % 7  # the second slot of the second predicted frame
+    model.loss(tokens(clip)), model.loss(tokens(other))
+    assert ((seen[0] - seen[1]).abs().amax(dim=1) > 1e-6).tolist() == [False] * 6 + [True] * 6
+
+
+def test_causal_draws_a_frames_tokens_together():
+    """Each frame is all 0 or all 1, by a fair coin. Drawing slots apart would mix them in seven frames of eight."""
+    model = causal(context=1, block=1, temperature=1.0)
+    optimizer = torch.optim.Adam(model.parameters(), 2e-2)
+    for _ in range(150):
+        optimizer.zero_grad()
+        model.loss(tokens(torch.randint(2, (32, 2, 1)).expand(-1, -1, 4)))["next_token"].backward()
+        optimizer.step()
+    with torch.no_grad():
+        frames = next(model.rollout(tokens(torch.zeros(400, 1, 4, dtype=torch.long)), 1))[:, 0]
+    assert (frames == frames[:, :1]).all(dim=1).float().mean() > 0.95 and 0.35 < frames.float().mean() < 0.65
+
+
+@torch.no_grad()
+def test_snapping_is_r2r_with_each_vector_moved_to_its_nearest_code():
+    spec, clip = Spec("test", (8, 8, 3), 3, 3, slots=4, dim=3, vocabulary=7), tokens(torch.randint(7, (8, 6, 4)))
+    plain, snapped = R2RConcat(spec, CAUSAL), R2RSnap(spec, CAUSAL)
+    plain.before_training(clip)
+    snapped.load_state_dict(plain.state_dict())
+    nearest = torch.cdist(plain.predict(clip[:, :3]), CODES).argmin(dim=-1)
+    torch.testing.assert_close(snapped.predict(clip[:, :3]), CODES[nearest])
+
+
+def method_and_clip(kind, settings, space=None, context=2):
+    """Frames that don't divide into patches."""
+    model = kind(Spec("test", (7, 11, 3), context, 3, action_space=space), settings)
+    clip = Clip(torch.rand(2, model.clip_length, 3, 7, 11), actions_in(space, model.clip_length - 1))
+    model.before_training(clip)
+    return model, clip
+
+
+def reached(model, term):
+    model.zero_grad()
+    term.backward(retain_graph=True)
+    return {name.split(".")[0] for name, each in model.named_parameters() if each.grad is not None and each.grad.any()}
+
+
+def test_the_rssm_balances_its_kl_terms_and_its_latents_pass_gradients_straight_through():
+    model, clip = method_and_clip(RSSM, replace(SMALL_RSSM, free_nats=0))
+    terms = model.loss(clip)
+    assert terms["dynamics"].item() == pytest.approx(10 * terms["representation"].item())
+    assert "prior" in reached(model, terms["dynamics"]) and "prior" not in reached(model, terms["representation"])
+    assert {"encoder", "posterior"} <= reached(model, terms["reconstruction"])
+    _, latents = model.encode(clip)
+    assert latents.unique().tolist() == [0, 1] and latents.sum(dim=1).tolist() == [3, 3]
+
+
+@torch.no_grad()
+def test_the_rssms_reconstruction_term_is_the_squared_error_of_its_patches():
+    model, clip = method_and_clip(RSSM, SMALL_RSSM)
+    torch.nn.init.normal_(model.paint.weight, std=0.3)
+    patches = model.patches(clip.frames) - model.mean
+    hidden, latents, _ = model.eval().observe(patches, None)
+    plain = (model.paint(model.key((hidden, latents))) - patches).square().sum(dim=(2, 3)).mean()
+    torch.testing.assert_close(model.loss(clip)["reconstruction"], plain)
+
+
+def test_a_kl_below_the_free_nats_has_no_gradient_and_no_class_is_impossible():
+    model, clip = method_and_clip(RSSM, replace(SMALL_RSSM, free_nats=50))
+    assert reached(model, model.loss(clip)["dynamics"]) == set()
+    sure = model.probabilities(torch.tensor([99.0, 0, 0, 0]))
+    assert sure[0].tolist() == pytest.approx([0.9925, 0.0025, 0.0025, 0.0025])
+    wanted = math.log(4) + 0.9925 * math.log(0.9925) + 0.0075 * math.log(0.0025)
+    assert divergence(sure, torch.full((1, 4), 0.25)).item() == pytest.approx(wanted)
+
+
+@torch.no_grad()
+def test_the_rssms_cost_is_the_squared_distance_of_its_frames():
+    model, clip = method_and_clip(RSSM, replace(SMALL_RSSM, grid=1), context=1)
+    model.spec = replace(model.spec, frame_shape=(11, 11, 3))  # so that decode keeps the padding too
+    first, second = (model.eval().encode(Clip(clip.frames[:, time, None])) for time in (0, 1))
+    pixels = (model.decode(first) - model.decode(second)).square().sum(dim=(1, 2, 3))
+    torch.testing.assert_close(model.cost(first, second), pixels)
+
+
+@torch.no_grad()
+def test_flow_takes_three_euler_steps_in_pixel_space(monkeypatch):
+    model, clip = method_and_clip(Flow, SMALL_FLOW)
+    torch.nn.init.normal_(model.paint.weight)
+    past = model.read(model.features(model.patches(clip.frames[:, :2]) - model.mean), None)
+    starts, denoise = [], model.denoise
+    monkeypatch.setattr(model, "denoise", lambda noisy, *rest: (starts.append(noisy), denoise(noisy, *rest))[1])
+    found = model.sample(past)
+
+    highest, lowest = SMALL_FLOW.sigmas
+    sigmas = [highest, math.sqrt(highest * lowest), lowest, 0]
+    pixels = starts[0] @ torch.linalg.pinv(torch.nn.functional.normalize(model.encoder.weight)).T
+    for sigma, following in itertools.pairwise(sigmas):
+        denoised = model.paint(denoise(model.projected(pixels), torch.full((2, 1, 1), sigma), past))
+        pixels = pixels + (following - sigma) * (pixels - denoised) / sigma
+    assert len(starts) == 3
+    torch.testing.assert_close(found, pixels, atol=1e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_flow_starts_from_the_noise_that_training_shows_it(monkeypatch):
+    model, _ = method_and_clip(Flow, SMALL_FLOW)
+    model.encoder.weight += 0.05  # so that its directions overlap
+    past, starts = (torch.zeros(3000, 6, 4), torch.zeros(3000, 16)), []
+    monkeypatch.setattr(model, "denoise", lambda noisy, *rest: (starts.append(noisy), noisy)[1])
+    model.sample(past)
+    ours, true = starts[0] / SMALL_FLOW.sigmas[0], model.projected(torch.randn(3000, 6, 48))
+    torch.testing.assert_close(ours.flatten(0, 1).T.cov(), true.flatten(0, 1).T.cov(), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize(("kind", "settings"), [(RSSM, SMALL_RSSM), (Flow, SMALL_FLOW)])
+@torch.no_grad()
+def test_a_seed_repeats_a_rollout_and_an_action_first_shows_in_the_frame_that_it_leads_to(kind, settings):
+    model, clip = method_and_clip(kind, settings, Discrete(3))
+
+    def rolled(actions, seed=0):
+        torch.manual_seed(seed)
+        return torch.cat(list(model.eval().rollout(Clip(clip.frames[:, :2], actions), 4)), dim=1)
+
+    actions = torch.randint(3, (2, 5))
+    other = actions.clone()
+    other[:, 3] = (other[:, 3] + 1) % 3  # from frame 3 to frame 4, which is the third after the context
+    assert (rolled(actions) != rolled(other)).flatten(2).any(dim=2).tolist() == [[False, False, True, True]] * 2
+    assert not torch.equal(rolled(actions), rolled(actions, seed=1))

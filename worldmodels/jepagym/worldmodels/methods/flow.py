@@ -1,0 +1,146 @@
+"""A small diffusion world model, after DIAMOND (Alonso et al. 2024): a denoiser of the next frame, given the last few.
+
+DIAMOND's denoiser is a U-Net. Ours reads the past once a frame, and only a light network runs at each Euler step.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from jepagym.core.actions import action_size, action_vectors
+from jepagym.core.config import config
+from jepagym.core.interfaces import Clip, Losses, Spec
+from jepagym.core.layers import learned_table, patchify, unpatchify
+from jepagym.core.training import TrainConfig
+
+
+@config
+class FlowConfig:
+    grid: PositiveInt = 4  # patches along the longer side of a frame
+    channels: PositiveInt = 16  # of an encoded patch
+    width: PositiveInt = 48  # of a patch in the networks; what the patches share is four times as wide
+    depth: PositiveInt = 3  # layers that read the past
+    targets: PositiveInt = 4  # frames denoised in a training clip
+    noise: NonNegativeFloat = 0.3  # std on each encoded past frame in training, so that a rollout forgives its errors
+    sigmas: tuple[PositiveFloat, PositiveFloat] = (60.0, 3.0)  # the noise on a pixel at the first and the last step
+    steps: PositiveInt = 3  # of Euler's method, for a frame
+    temperature: NonNegativeFloat = 1.0  # scales the noise from which a rollout starts each frame
+    train: TrainConfig = TrainConfig(steps=2200, batch_size=16, lr=3e-3, betas=(0.9, 0.95), precision="float32")
+
+
+class Layer(nn.Module):
+    """Updates each patch `[B, patches, width]`, and a vector that they share, from one another."""
+
+    def __init__(self, width: int, shared: int) -> None:
+        super().__init__()
+        self.gather = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU())
+        self.think = nn.Sequential(
+            nn.Linear(shared + width, shared), nn.LayerNorm(shared), nn.SiLU(), nn.Linear(shared, shared)
+        )
+        self.tell, self.update = nn.Linear(shared, 2 * width), nn.Linear(width, width)
+
+    def forward(self, patches: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
+        gathered = self.gather(patches)
+        shared = shared + self.think(torch.cat([shared, gathered.mean(dim=1)], dim=1))
+        scale, shift = self.tell(shared)[:, None].chunk(2, dim=-1)
+        return patches + self.update(F.silu(torch.addcmul(shift, gathered, 1 + scale))), shared
+
+
+class Flow(nn.Module):
+    mean: Tensor
+
+    def __init__(self, spec: Spec, config: FlowConfig) -> None:
+        super().__init__()
+        (rows, columns, _), width, shared = spec.frame_shape, config.width, 4 * config.width
+        self.spec, self.config, self.temperature = spec, config, config.temperature
+        self.clip_length = spec.context + config.targets
+        self.patch = math.ceil(max(rows, columns) / config.grid)
+        patches, pixels = math.ceil(rows / self.patch) * math.ceil(columns / self.patch), 3 * self.patch**2
+        self.register_buffer("mean", torch.zeros(patches, pixels))
+        self.encoder = nn.Linear(pixels, config.channels, bias=False)
+        self.positions = learned_table(patches, width, std=0.5)
+        self.from_past = nn.Linear(spec.context * config.channels, width)
+        self.summarise = nn.Sequential(nn.Linear(patches * config.channels, config.width), nn.LayerNorm(config.width))
+        self.from_summaries = nn.Linear(spec.context * config.width + action_size(spec.action_space), shared)
+        self.reader = nn.ModuleList(Layer(width, shared) for _ in range(config.depth))
+        self.from_noisy, self.from_whole = (
+            nn.Linear(config.channels, width),
+            nn.Linear(patches * config.channels, shared),
+        )
+        self.from_sigma = nn.Linear(1, shared)
+        self.denoiser = Layer(width, shared)
+        self.decoder = nn.Linear(width, config.channels)
+        self.paint = nn.Linear(config.channels, pixels, bias=False)
+        nn.init.normal_(self.paint.weight, std=0.01)  # the first guess is near the mean frame
+
+    def before_training(self, sample: Clip) -> None:
+        self.mean.copy_(self.patches(sample.frames).mean(dim=(0, 1)))
+
+    def loss(self, clip: Clip) -> Losses:
+        """The squared error of the clean frame, from one under noise of a log-uniform size."""
+        shown, patches = self.spec.context, self.patches(clip.frames) - self.mean
+        features = self.features(patches[:, :-1])
+        features = features + self.config.noise * torch.randn_like(features)
+        actions = None if clip.actions is None else clip.actions[:, shown - 1 :].flatten(0, 1)
+        past = self.read(features.unfold(1, shown, 1).flatten(0, 1).movedim(3, 1), actions)
+        clean, (highest, lowest) = patches[:, shown:].flatten(0, 1), self.config.sigmas
+        sigma = lowest * (highest / lowest) ** torch.rand(len(clean), 1, 1, device=clean.device)
+        denoised = self.paint(self.denoise(self.projected(clean + sigma * torch.randn_like(clean)), sigma, past))
+        return {"denoised": F.mse_loss(denoised, clean)}
+
+    def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
+        features, last = self.features(self.patches(context.frames) - self.mean), context.frames.shape[1] - 1
+        for time in range(last, last + horizon):
+            past = self.read(features, None if context.actions is None else context.actions[:, time])
+            patches = (self.sample(past) + self.mean).clamp_(0, 1)
+            features = torch.cat([features[:, 1:], self.features(patches - self.mean)[:, None]], dim=1)
+            yield unpatchify(patches, self.spec.frame_shape[:2], self.patch)[:, None]
+
+    def sample(self, past: tuple[Tensor, Tensor]) -> Tensor:
+        """Euler's method on dx/dsigma = (x - denoised) / sigma, down to zero, where x is the last denoised frame.
+
+        The denoiser sees x only through a projection, so the steps are taken there and the pixels drawn once.
+        """
+        highest, lowest = self.config.sigmas
+        sigmas = torch.logspace(math.log10(highest), math.log10(lowest), self.config.steps).tolist()
+        directions, patches = F.normalize(self.encoder.weight), past[0]
+        spread = torch.linalg.qr(directions.T.cpu()).R.to(patches)  # of white noise, once projected
+        noisy = (
+            self.temperature * highest * torch.randn(*patches.shape[:2], len(spread), device=patches.device) @ spread
+        )
+        for sigma, following in zip(sigmas, [*sigmas[1:], 0.0], strict=True):
+            denoised = self.denoise(noisy, noisy.new_full((len(noisy), 1, 1), sigma), past)
+            noisy = noisy.lerp(denoised @ self.projected(self.paint.weight.T), 1 - following / sigma)
+        return self.paint(denoised)
+
+    def read(self, features: Tensor, action: Tensor | None) -> tuple[Tensor, Tensor]:
+        """From the last frames' features `[B, context, patches, channels]`, and the action after them."""
+        summaries = self.summarise(features.flatten(2)).flatten(1)
+        if action is not None:
+            summaries = torch.cat([summaries, action_vectors(action, self.spec.action_space)], dim=1)
+        patches = self.from_past(features.transpose(1, 2).flatten(2)) + self.positions
+        shared = self.from_summaries(summaries)
+        for layer in self.reader:
+            patches, shared = layer(patches, shared)
+        return patches, shared
+
+    def denoise(self, noisy: Tensor, sigma: Tensor, past: tuple[Tensor, Tensor]) -> Tensor:
+        """From a projected noisy frame, the channels that `paint` turns into the clean one."""
+        scaled = noisy / (1 + sigma.square()).sqrt()
+        shared = past[1] + self.from_whole(scaled.flatten(1)) + self.from_sigma(sigma[:, 0].log() - 2)
+        return self.decoder(self.denoiser(past[0] + self.from_noisy(scaled), shared)[0])
+
+    def projected(self, patches: Tensor) -> Tensor:
+        """On the encoder's directions, of unit length so that the noise keeps its size."""
+        return F.linear(patches, F.normalize(self.encoder.weight))
+
+    def features(self, patches: Tensor) -> Tensor:
+        encoded = self.encoder(patches)
+        return F.layer_norm(encoded, encoded.shape[-2:])
+
+    def patches(self, frames: Tensor) -> Tensor:
+        return patchify(frames.flatten(0, 1), self.patch).unflatten(0, frames.shape[:2])

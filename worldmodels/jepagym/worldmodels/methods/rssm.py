@@ -1,0 +1,157 @@
+"""A small recurrent state-space model, after DreamerV3 (Hafner et al. 2023).
+
+A GRU carries the past, and categorical latents carry what each frame adds to it. The posterior sees the frame, and the
+prior, which a rollout follows, must guess it.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from jepagym.core.actions import action_size, action_vectors
+from jepagym.core.config import Share, config
+from jepagym.core.interfaces import Clip, Losses, Spec
+from jepagym.core.layers import patchify, unpatchify
+from jepagym.core.training import TrainConfig
+from jepagym.worldmodels.sampling import sample
+
+State = tuple[Tensor, Tensor]  # the GRU's [B, width], and the one-hot latents [B, latents * classes]
+
+DYNAMICS, REPRESENTATION = 1.0, 0.1  # the weights of the two KL terms
+UNIFORM = 0.01  # mixed into every categorical
+
+
+@config
+class RSSMConfig:
+    grid: PositiveInt = 4  # patches along the longer side of a frame
+    channels: PositiveInt = 12  # of an encoded patch
+    width: PositiveInt = 160  # of the GRU and the MLPs
+    latents: PositiveInt = 8  # categoricals in a state
+    classes: PositiveInt = 8  # of each
+    free_nats: NonNegativeFloat = 1.0  # a KL term below this has no gradient
+    transitions: PositiveInt = 12  # in a training clip, after the context
+    imagined: NonNegativeFloat = 0.0  # ours: the weight of drawing those frames from the prior's own latents
+    temperature: NonNegativeFloat = 1.0  # at which a rollout samples; 0 takes the likeliest latents
+    cutoff: Share = 0.15  # a class this much less likely than the likeliest is never drawn in a rollout
+    train: TrainConfig = TrainConfig(steps=2200, batch_size=16, lr=3e-3, betas=(0.9, 0.95), precision="float32")
+
+
+def layer(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.SiLU())
+
+
+class RSSM(nn.Module):
+    mean: Tensor
+
+    def __init__(self, spec: Spec, config: RSSMConfig) -> None:
+        super().__init__()
+        (rows, columns, _), width, latent = spec.frame_shape, config.width, config.latents * config.classes
+        self.spec, self.config, self.temperature = spec, config, config.temperature
+        self.clip_length = spec.context + config.transitions
+        self.patch = math.ceil(max(rows, columns) / config.grid)
+        patches, pixels = math.ceil(rows / self.patch) * math.ceil(columns / self.patch), 3 * self.patch**2
+        self.register_buffer("mean", torch.zeros(patches, pixels))
+        self.encoder = nn.Sequential(
+            nn.Linear(pixels, config.channels), nn.Flatten(-2), layer(patches * config.channels, width)
+        )
+        self.entry = layer(latent + action_size(spec.action_space), width)
+        self.gates = nn.Sequential(nn.Linear(2 * width, 3 * width), nn.LayerNorm(3 * width))
+        self.prior = nn.Sequential(layer(width, width), nn.Linear(width, latent))
+        self.posterior = nn.Sequential(layer(2 * width, width), nn.Linear(width, latent))
+        self.decoder = nn.Sequential(
+            layer(width + latent, width), nn.Linear(width, patches * config.channels), nn.Unflatten(-1, (patches, -1))
+        )
+        self.paint = nn.Linear(config.channels, pixels, bias=False)
+        nn.init.normal_(self.paint.weight, std=0.01)  # the first guess is near the mean frame
+
+    def before_training(self, sample: Clip) -> None:
+        self.mean.copy_(self.patches(sample.frames).mean(dim=(0, 1)))
+
+    def loss(self, clip: Clip) -> Losses:
+        """The paper's equations 2 and 3."""
+        patches = self.patches(clip.frames) - self.mean
+        hidden, latents, posterior = self.observe(patches, clip.actions)
+        prior, free = self.probabilities(self.prior(hidden)), self.config.free_nats
+        terms = {
+            "reconstruction": self.squared_error(hidden, latents, patches),
+            "dynamics": DYNAMICS * divergence(posterior.detach(), prior).clamp(min=free).mean(),
+            "representation": REPRESENTATION * divergence(posterior, prior.detach()).clamp(min=free).mean(),
+        }
+        if self.config.imagined:
+            after = slice(self.spec.context, None)
+            error = self.squared_error(hidden[:, after], prior[:, after].flatten(-2), patches[:, after])
+            terms["imagined"] = self.config.imagined * error
+        return terms
+
+    def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
+        state, last = self.encode(context), context.frames.shape[1] - 1
+        for time in range(last, last + horizon):
+            state = self.step(state, None if context.actions is None else context.actions[:, time], self.temperature)
+            yield self.decode(state)[:, None]
+
+    def encode(self, clip: Clip) -> State:
+        hidden, latents, _ = self.observe(self.patches(clip.frames) - self.mean, clip.actions)
+        return hidden[:, -1], latents[:, -1]
+
+    def step(self, state: State, action: Tensor | None, temperature: float = 0.0) -> State:
+        hidden = self.advance(*state, action)
+        return hidden, self.drawn(self.probabilities(self.prior(hidden)), temperature)
+
+    def decode(self, state: State) -> Tensor:
+        return unpatchify(self.paint(self.key(state)) + self.mean, self.spec.frame_shape[:2], self.patch)
+
+    def key(self, state: State) -> Tensor:
+        """What the state shows, `[B, patches, channels]`, apart from how it was reached."""
+        return self.decoder(torch.cat(state, dim=-1))
+
+    def cost(self, state: State, goal: State) -> Tensor:
+        gaps = self.key(state) - self.key(goal)
+        return (gaps @ (self.paint.weight.T @ self.paint.weight) * gaps).sum(dim=(1, 2))  # of pixels, undrawn
+
+    def observe(self, patches: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """For each frame: the GRU's state, the latents, and the posterior that they are from."""
+        embeddings = self.encoder(patches)
+        steps: list[tuple[Tensor, Tensor, Tensor]] = []
+        hidden = torch.zeros_like(embeddings[:, 0])
+        for time, embedding in enumerate(embeddings.unbind(dim=1)):
+            if steps:
+                hidden = self.advance(hidden, steps[-1][1], None if actions is None else actions[:, time - 1])
+            posterior = self.probabilities(self.posterior(torch.cat([hidden, embedding], dim=1)))
+            steps.append((hidden, self.drawn(posterior, 0.0), posterior))
+        hiddens, latents, posteriors = (torch.stack(each, dim=1) for each in zip(*steps, strict=True))
+        return hiddens, latents, posteriors
+
+    def advance(self, hidden: Tensor, latents: Tensor, action: Tensor | None) -> Tensor:
+        if action is not None:
+            latents = torch.cat([latents, action_vectors(action, self.spec.action_space)], dim=1)
+        reset, candidate, update = self.gates(torch.cat([hidden, self.entry(latents)], dim=1)).chunk(3, dim=1)
+        return hidden.lerp((reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """`[..., latents, classes]`"""
+        classes = self.config.classes
+        return (1 - UNIFORM) * logits.unflatten(-1, (-1, classes)).softmax(dim=-1) + UNIFORM / classes
+
+    def drawn(self, probabilities: Tensor, temperature: float) -> Tensor:
+        """One-hot, with a straight-through gradient. Training always samples, and cuts nothing off."""
+        fixed = probabilities.detach()
+        chosen = sample(fixed.log(), *((1.0, 0.0) if self.training else (temperature, self.config.cutoff)))
+        return (F.one_hot(chosen, self.config.classes) + (probabilities - fixed)).flatten(-2)
+
+    def squared_error(self, hidden: Tensor, latents: Tensor, patches: Tensor) -> Tensor:
+        """Summed over a frame. The square is multiplied out, since drawing the frames would take a third of a step."""
+        channels, paint = self.key((hidden, latents)), self.paint.weight
+        total = (channels * (channels @ (paint.T @ paint) - 2 * (patches @ paint))).sum() + patches.norm().square()
+        return total / math.prod(patches.shape[:2])
+
+    def patches(self, frames: Tensor) -> Tensor:
+        return patchify(frames.flatten(0, 1), self.patch).unflatten(0, frames.shape[:2])
+
+
+def divergence(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first || second), summed over the latents."""
+    return (first * (first.log() - second.log())).sum(dim=(-2, -1))
