@@ -16,10 +16,10 @@ from jepagym.benchmarks import leaderboard, run, submit
 from jepagym.benchmarks.datasets.segmentation import Pair, find_pairs
 from jepagym.benchmarks.speed.patching import plain_rescue, resumed_rescue
 from jepagym.benchmarks.tracks.repair import patching, subjects
-from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, matched
+from jepagym.benchmarks.tracks.repair.activations import is_held_out
+from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, explained_by_components, matched
 from jepagym.benchmarks.tracks.repair.bridge import bridge
 from jepagym.benchmarks.tracks.repair.cases import make_case, sprites
-from jepagym.benchmarks.tracks.repair.features import is_held_out
 from jepagym.benchmarks.tracks.repair.metrics import Curves, sign_flip_p
 from jepagym.benchmarks.tracks.repair.recipe import AutoencoderConfig
 from jepagym.core.errors import InputError
@@ -39,6 +39,8 @@ SMALL = {
     "patch_size": 8,
     "initializer_range": 0.3,
 }
+TOWER = SMALL | {"intermediate_size": 32}
+TEXT = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 8}
 FAMILIES = {
     "mae": lambda: transformers.ViTMAEModel(transformers.ViTMAEConfig(**SMALL, intermediate_size=32)),
     "beit": lambda: transformers.BeitForMaskedImageModeling(
@@ -46,6 +48,9 @@ FAMILIES = {
             **SMALL, intermediate_size=32, vocab_size=8, use_mask_token=True, use_shared_relative_position_bias=True
         )
     ),
+    "clip": lambda: transformers.CLIPModel(transformers.CLIPConfig(text_config=TEXT, vision_config=TOWER)),
+    "siglip": lambda: transformers.SiglipModel(transformers.SiglipConfig(text_config=TEXT, vision_config=TOWER)),
+    "dinov3": lambda: transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**TOWER, num_register_tokens=2)),
     "ijepa": lambda: transformers.IJepaModel(transformers.IJepaConfig(**SMALL, intermediate_size=32)),
     "dinov2": lambda: transformers.Dinov2WithRegistersModel(
         transformers.Dinov2WithRegistersConfig(**SMALL | {"patch_size": 56, "image_size": 224})
@@ -158,14 +163,130 @@ def test_a_model_that_mixes_in_one_block_has_its_onset_there_and_resumes_after_a
     assert resumed.calls == 2 + 2 * 2  # the check, and two images
 
 
+class Copier(nn.Module):
+    """Fills every empty token with the mean of the others."""
+
+    def forward(self, tokens):
+        empty = (tokens == 0).all(dim=-1, keepdim=True)
+        return torch.where(empty, tokens.sum(dim=1, keepdim=True) / (~empty).sum(), tokens)
+
+
+class Toy:
+    """A token is its patch's colour less the fill. Every layer mixes a little of the mask's size into the context,
+    which moves the context and says nothing of the content. The last layer's output has large positions added."""
+
+    side, patch, mean, attention, mlp = 32, 8, (0.5, 0.5, 0.5), (), ()
+
+    def __init__(self, copies_at):
+        self.copies_at = copies_at
+        self.model = nn.Sequential(*(Copier() if layer == copies_at else Nudge() for layer in range(5)), Placed())
+        self.blocks, self.norm = list(self.model), nn.Identity()
+
+    def forward(self, images):
+        return self.model(patchify(images - 0.5, 8)[..., ::64])
+
+    def untrained(self):
+        return Toy(None)
+
+
+class Nudge(nn.Module):
+    def forward(self, tokens):
+        return tokens * (1 + 0.01 * (tokens == 0).float().mean())
+
+
+class Placed(nn.Module):
+    def forward(self, tokens):
+        return tokens + torch.arange(16.0)[:, None]
+
+
+def test_recovery_finds_the_layer_that_copies_context_into_the_masked_tokens_and_nothing_without_one(here):
+    for kind in ("images", "masks"):
+        Path("data", kind).mkdir(parents=True)
+    for number, colour in enumerate(np.random.default_rng(0).integers(256, size=(32, 3)).tolist()):
+        Image.new("RGB", (32, 32), tuple(colour)).save(f"data/images/{number}.png")
+        mask = Image.new("L", (32, 32))
+        mask.paste(255, (8 * (number % 3), 8, 8 * (number % 3) + 16, 24))
+        mask.save(f"data/masks/{number}.png")
+    done = run("repair", model=Toy(copies_at=3), data="data", settings={"autoencoder.train.steps": 2})
+    copying, never = done.results.entries
+    assert copying.diagnostics["recovery"] == pytest.approx([0, 0, 0, 1, 1, 1], abs=0.02)
+    assert copying.metrics["recovery_depth"].mean == pytest.approx(3 / 5)
+    assert never.diagnostics["recovery"] == pytest.approx([0] * 6, abs=1e-3)
+    assert never.metrics["recovery_depth"].mean is None
+    sweeps = [entry.diagnostics["sweeps"]["object/residual"] for entry in (copying, never)]
+    assert [sweep["rescue"][-1] for sweep in sweeps] == [1, 1]  # which is why the rescue can't tell them apart
+    assert min(sweeps[0]["masked_rescue"][:3]) > 0.3 and sweeps[0]["masked_rescue"][3:] == [0, 0, 0]
+    assert sweeps[1]["masked_rescue"] == [0] * 6
+
+
+@pytest.mark.parametrize("family", ["mae", "ijepa"])
+def test_an_untrained_copy_keeps_the_position_table_that_training_never_changes(family, tmp_path):
+    model = FAMILIES[family]()
+    model.embeddings.position_embeddings.data.normal_()
+    saved(family, tmp_path)
+    model.save_pretrained(tmp_path)
+    control = next(subjects.from_name(tmp_path, False, SPEC)).control(1).adapter.model
+    assert torch.equal(control.embeddings.position_embeddings, model.embeddings.position_embeddings)
+    assert not torch.equal(*(each.embeddings.patch_embeddings.projection.weight for each in (control, model)))
+
+
+@torch.no_grad()
+def test_timms_dinov2_runs_at_224_and_its_untrained_blocks_are_not_the_identity(tmp_path):
+    narrow = {"embed_dim": 12, "depth": 2, "num_heads": 2}
+    model = timm.create_model("vit_small_patch14_dinov2", **narrow)
+    timm.models._hub.save_for_hf(model, tmp_path, model_args=narrow, safe_serialization=True)
+    control = next(subjects.from_name(tmp_path, False, SPEC)).control(0).adapter
+    found = patching.trace(control, torch.rand(1, 3, 224, 224))
+    assert control.side == 224 and found.hidden[0].shape == (1, 257, 12)
+    assert (found.hidden[0] - found.calls[0][0]).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("family", ["beit", "clip", "siglip", "dinov3"])
+@torch.no_grad()
+def test_the_final_output_is_the_librarys_own_with_its_trained_norm(family, tmp_path):
+    saved(family, tmp_path)
+    model, image = FAMILIES[family]().eval(), torch.rand(1, 3, 32, 32)
+    for layer in (layer for layer in model.modules() if isinstance(layer, nn.LayerNorm)):
+        layer.weight.normal_(), layer.bias.normal_()
+    model.save_pretrained(tmp_path)
+    adapter, pixels = next(subjects.from_name(tmp_path, False, SPEC)).adapter, (image - 0.5) / 0.25
+    own = {
+        "beit": lambda: model.layernorm(model.beit(pixels).last_hidden_state),
+        "clip": lambda: model.vision_model.post_layernorm(model.vision_model(pixels).last_hidden_state),
+        "siglip": lambda: model.vision_model(pixels).last_hidden_state,
+        "dinov3": lambda: model(pixels).last_hidden_state,
+    }
+    torch.testing.assert_close(
+        adapter.norm(patching.trace(adapter, image).hidden[-1]), own[family](), atol=1e-4, rtol=0
+    )
+
+
+def test_the_top_k_autoencoder_keeps_k_features_and_beats_as_many_components_on_sparse_data(tmp_path):
+    torch.manual_seed(0)
+    planted = F.normalize(torch.randn(24, 16))
+
+    def sample(count=256):
+        return planted[torch.randint(24, (count, 2))].sum(dim=1)
+
+    model = SparseAutoencoder(AutoencoderConfig(kind="top_k", expansion=4, active=2), 16)
+    budget = TrainConfig(steps=200, lr=0.02, weight_decay=0, precision="float32")
+    fit(model, endless(sample), budget, tmp_path, seed=0, device=CPU, label="sae", sample=sample)
+    tokens = sample()
+    explained = 1 - (model.decode(model.encode(tokens)) - tokens).square().mean() / tokens.var(dim=0).mean()
+    assert (model.encode(tokens) > 0).sum(dim=1).max() == 2
+    assert explained > 0.7 > 0.4 > explained_by_components(sample(), tokens, 2)
+    assert explained_by_components(sample(), tokens, 16) == pytest.approx(1)
+
+
 def test_metrics_by_hand():
     patched = np.array([[1.0, 0.99, 0.1, 0.0]] * 2)
-    found = Curves(np.ones(2), patched, np.array([[0.1, 0.3, 0.2, 0.4]] * 2))
+    found = Curves(np.ones(2), patched, np.array([[0.1, 0.3, 0.2, 0.4]] * 2), np.array([[0.3, 0.6, 0.3, 0]] * 2))
     means = {name: metric.mean for name, metric in found.metrics().items()}
+    on_masked = {"masked_aurc": 0.35, "peak_masked_rescue": 0.6}
     expected = {"aurc": 1.41 / 3, "onset_depth": 2 / 3, "window_mean": 1.91 / 3, "peak_drift": 0.4, "peak_depth": 1}
-    assert means == pytest.approx(expected | {"log_dominance": 8, "log_dominance_inner": 1})
+    assert means == pytest.approx(expected | {"log_dominance": 8, "log_dominance_inner": 1} | on_masked)
     assert found.peak_layer == 1
-    assert Curves(np.ones(2), np.ones((2, 4)), np.zeros((2, 4))).metrics()["onset_depth"].mean is None
+    assert Curves(np.ones(2), np.ones((2, 4)), *np.zeros((2, 2, 4))).metrics()["onset_depth"].mean is None
     assert sign_flip_p(np.ones(5)) == pytest.approx(1 / 32, abs=0.006) and sign_flip_p(np.zeros(5)) == 1
 
 
@@ -221,17 +342,22 @@ def test_the_default_run_has_every_metric_and_its_tokenizer_can_be_studied_again
         "repair",
         preset="smoke",
         settings=REPAIR["settings"]
-        | {"tokenizer.encoder.depth": 3, "masks": ["object", "background"], "sites": ["residual", "mlp"]},
+        | {
+            "tokenizer.encoder.depth": 3,
+            "images": 8,
+            "masks": ["rectangle", "background"],
+            "sites": ["residual", "mlp"],
+        },
     )
     entry, control = done.results.entries
     assert (entry.name, control.name) == ("ijepa", "ijepa:untrained") and len(entry.diagnostics["sweeps"]) == 4
-    assert list(entry.metrics) == list(REPAIR_METRICS) and all(
-        metric.mean is not None for metric in entry.metrics.values()
-    )
+    assert list(entry.metrics) == list(REPAIR_METRICS)
+    assert all(metric.mean is not None for name, metric in entry.metrics.items() if name != "recovery_depth")
     page.goto((here / done.folder / "report.html").as_uri())
     assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 4
     assert "generated sprites" in page.inner_text("body")
-    again = run("repair", preset="smoke", model=done, study="patching").results.entries[0]
+    same = {"images": 8, "masks": ["rectangle"]}
+    again = run("repair", preset="smoke", model=done, study="patching", settings=same).results.entries[0]
     assert again.metrics["aurc"] == entry.metrics["aurc"]
 
 

@@ -59,7 +59,9 @@ def test_the_same_command_takes_up_its_folder_and_trains_nothing(here, name):
     write_tinted_images(here / "tinted")
     before = weights(name)
     assert_same_figures(run(**RUNS[name], out=name).results, open_run(STORED / name).results, 0.05)
-    assert weights(name) == before
+    after = weights(name)
+    assert before.items() <= after.items()
+    assert all(path.parent.name.startswith("patching-") for path in after.keys() - before.keys())  # with new measures
 
 
 def test_a_half_finished_run_resumes_in_its_default_folder(here, capsys):

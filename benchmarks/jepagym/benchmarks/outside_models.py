@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ from jepagym.leaderboards.provenance import Provenance
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NOT_A_VIT = "This network is not a plain vision transformer, and has no patch tokens. Name one that is."
+DINOV2_SIDE = 224  # it states 518, at which it has five times the tokens
+LAYER_SCALE = re.compile(r"(ls[12]\.gamma|gamma_[12]|lambda_?[12])$")
 USUAL_SETTINGS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
 
 
@@ -41,6 +44,7 @@ class Network:
     from_timm: bool
     blue_first: bool = False
     notes: tuple[str, ...] = ()
+    fixed_table: str | None = None  # MAE's and I-JEPA's sine-cosine positions, which the libraries only load
 
     @property
     def fill(self) -> tuple[float, ...]:
@@ -67,7 +71,15 @@ class Network:
         return (images - images.new_tensor(self.mean)[:, None, None]) / images.new_tensor(self.std)[:, None, None]
 
     def untrained(self) -> "Network":
-        return replace(self, module=self.rebuild().eval())
+        """A table that training never changes is kept, and no block starts switched off by a tiny layer scale."""
+        module, trained = self.rebuild().eval(), self.module.state_dict()
+        with torch.no_grad():
+            for name, weight in module.named_parameters():
+                if name == self.fixed_table:
+                    weight.copy_(trained[name])
+                elif LAYER_SCALE.search(name) and weight.abs().max() < 0.01:
+                    weight.fill_(1)
+        return replace(self, module=module)
 
 
 def load_network(name: str) -> Network:
@@ -76,7 +88,9 @@ def load_network(name: str) -> Network:
     if folder.is_file():
         module, rebuild, which = load_official(folder)
         side, notes = module.patch_embed.img_size[0], (f"The checkpoint's {which} was taken.",)
-        return Network(module, side, IMAGENET_MEAN, IMAGENET_STD, rebuild, from_timm=True, notes=notes)
+        return Network(
+            module, side, IMAGENET_MEAN, IMAGENET_STD, rebuild, from_timm=True, notes=notes, fixed_table="pos_embed"
+        )
     if folder.is_dir():
         require((folder / "config.json").is_file(), f"{folder} has no config.json. Name a saved model's folder.")
         with _loading(name):
@@ -126,10 +140,16 @@ def _from_timm(name: str, source: str) -> Network:
     with _loading(name):
         module = timm.create_model(source, pretrained=True, num_classes=0).eval()
     data = resolve_model_data_config(module)
-    rebuild = partial(timm.create_model, source, num_classes=0)
+    side, tag = data["input_size"][-1], module.pretrained_cfg.get("tag") or ""
+    resized: dict[str, Any] = {}
+    if "dinov2" in module.pretrained_cfg.get("architecture", ""):
+        side, resized = DINOV2_SIDE, {"img_size": DINOV2_SIDE}
+        module.set_input_size((side, side))
+    rebuild = partial(timm.create_model, source, num_classes=0, **resized)
     channels = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
     mean, std = (_for_channels(data[key], channels, name) for key in ("mean", "std"))
-    return Network(module, data["input_size"][-1], mean, std, rebuild, from_timm=True)
+    fixed = "pos_embed" if tag == "mae" or tag.endswith("ijepa") else None
+    return Network(module, side, mean, std, rebuild, from_timm=True, fixed_table=fixed)
 
 
 def _from_transformers(name: str) -> Network:
@@ -139,10 +159,14 @@ def _from_transformers(name: str) -> Network:
         raise InputError(f"{name} needs Transformers. Install the extra: pip install '.[repair]' in a clone.") from None
     with _loading(name), _quiet(transformers.logging):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if config.model_type in ("clip", "siglip"):
+            config = config.vision_config
         require(hasattr(config, "num_channels"), f"{name} is a {config.model_type} model, not an image encoder or ViT.")
         if config.model_type == "vit_mae":
             config.mask_ratio = 0.0
-        module, report = transformers.AutoModel.from_pretrained(
+        is_beit_with_head = config.architectures == ["BeitForMaskedImageModeling"]
+        loader = transformers.BeitForMaskedImageModeling if is_beit_with_head else transformers.AutoModel
+        module, report = loader.from_pretrained(
             name,
             config=config,
             trust_remote_code=False,
@@ -154,10 +178,27 @@ def _from_transformers(name: str) -> Network:
     # Transformers fills in missing weights at random, and only warns.
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
     require(not missing, f"{name} lacks the weights {', '.join(missing[:4])}. Use a whole checkpoint.")
-    side = 224 if config.model_type.startswith("dinov2") else getattr(config, "image_size", 224)  # it states 518
+    side = DINOV2_SIDE if config.model_type.startswith("dinov2") else getattr(config, "image_size", 224)
     require(np.ptp(side) == 0, f"{name} takes images of {side}, and ours are square. Bring it as module:factory.")
-    rebuild = partial(module.__class__, module.config)
-    return Network(module.eval(), int(np.max(side)), mean, std, rebuild, from_timm=False, blue_first=blue_first)
+    encoder_of: Callable[[Any], nn.Module] = _beit_encoder if is_beit_with_head else lambda whole: whole
+    kind, fixed = type(module), "embeddings.position_embeddings" if config.model_type in ("vit_mae", "ijepa") else None
+    return Network(
+        encoder_of(module).eval(),
+        int(np.max(side)),
+        mean,
+        std,
+        lambda: encoder_of(kind(config)),
+        from_timm=False,
+        blue_first=blue_first,
+        fixed_table=fixed,
+    )
+
+
+def _beit_encoder(whole: Any) -> nn.Module:
+    """BEiT's pretraining keeps the final norm in its head, which `AutoModel` would drop."""
+    if isinstance(whole.beit.layernorm, nn.Identity):
+        whole.beit.layernorm = whole.layernorm
+    return whole.beit
 
 
 def _processor(transformers: Any, name: str) -> Any:

@@ -47,6 +47,17 @@ REPAIR = {
     "peak_depth": About("peak depth", "neither", "share of depth", "Where it turns them most."),
     "log_dominance": About("log dominance", "neither", "log10", "How far the best patch shrinks the damage.", 2),
     "log_dominance_inner": About("log dominance inner", "neither", "log10", "The same without the last layer.", 2),
+    "masked_aurc": About("masked AURC", "neither", "share", "AURC, with the damage taken on the masked tokens."),
+    "peak_masked_rescue": About(
+        "peak masked rescue", "neither", "share", "The most of that damage that a patch undoes."
+    ),
+    "peak_recovery": About(
+        "peak recovery",
+        "neither",
+        "R squared",
+        "The most that masked tokens hold of their clean output.",
+    ),
+    "recovery_depth": About("recovery depth", "neither", "share of depth", "Where recovery first has half its peak."),
     "selectivity": About("selectivity", "neither", "-1 to 1", "How far the top features prefer objects to background."),
     "rescue_drop": About("rescue drop", "neither", "share", "The rescue that is lost without those features."),
     "rescue_drop_random": About("rescue drop random", "neither", "share", "The same for random, equally active ones."),
@@ -56,6 +67,9 @@ REPAIR = {
     "sae_variance_explained": About("sae variance explained", "higher", "share", "By the autoencoder, held out."),
     "sae_l0": About("sae l0", "neither", "features", "How many are active on a token.", 1),
     "sae_dead": About("sae dead", "lower", "share", "The features that are never active."),
+    "pca_variance_explained": About(
+        "pca variance explained", "neither", "share", "By as many principal components as a token has active features."
+    ),
 }
 SUITE = {
     "suite_score": About(

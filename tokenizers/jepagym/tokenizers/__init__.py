@@ -11,6 +11,7 @@ TOKENIZERS = {
 CONTROLS = {
     "vqvae": "jepagym.tokenizers.controls:VQVAE",
     "ijepa_kmeans": "jepagym.tokenizers.ijepa_kmeans:IJEPAKMeans",
+    "lifs_baseline": "jepagym.tokenizers.ijepa:IJEPA",  # the presets give it `lifs_jepa`'s projector and loss
     "random": "jepagym.tokenizers.controls:Untrained",
 }
 

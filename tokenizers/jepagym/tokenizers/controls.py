@@ -63,7 +63,7 @@ class VQVAE(Untrained):
             pixels = pixels - averaged(pixels.mean(dim=0))
         painted = self.painter(codes.vectors, None, all_places(pixels), self.bias)
         # Scaled as Discrete-JEPA's targets are, so that the quantizer's penalty weighs the same.
-        return {"pixels": F.mse_loss(painted, pixels / (pixels.std() + 1e-6)), "quantizer": codes.penalty}
+        return {"pixels": F.mse_loss(painted, pixels / (pixels.std() + 1e-6)), self.penalty_name: codes.penalty}
 
     def after_step(self, progress: float) -> None:
         self.update_codes(self._latest, progress)

@@ -51,7 +51,7 @@ class DiscreteJEPA(MaskedJEPA, SemanticTokenizer):
             "s2p": F.mse_loss(s2p, take(target_patches, wanted.flatten(1))),  # (8)
             "p2s": settings.p2s_weight * F.mse_loss(p2s, target_semantic),  # (9)
             "p2p": settings.p2p_weight * F.mse_loss(p2p, take(target_patches, hidden.flatten(1))),  # (10)
-            "quantizer": codes.penalty,
+            self.penalty_name: codes.penalty,
         }
 
     def targets(self, frames: Tensor) -> tuple[Tensor, Tensor]:

@@ -34,6 +34,8 @@ class IJEPA(MaskedJEPA):
             "prediction_loss": error.detach(),
             "embedding_variance": context.detach().mean(1).var(0).mean(),
         }
+        if self.settings.error == "squared_norm":  # line 14 of LIFS-JEPA's Algorithm 2
+            error = error * hidden.shape[-1] * self.dim
         return regularised(error, prediction, self.settings.weights)
 
     @property

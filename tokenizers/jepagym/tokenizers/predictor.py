@@ -4,10 +4,10 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from jepagym.core.config import config
+from jepagym.core.config import added, config
 from jepagym.core.errors import require
 from jepagym.core.layers import CrossBlock, self_attention_blocks
 
@@ -17,6 +17,7 @@ class PredictorConfig:
     width: PositiveInt = 384  # of the predictor's tokens
     depth: PositiveInt = 6  # Transformer blocks
     heads: PositiveInt = 12  # attention heads
+    mlp_ratio: PositiveFloat = added(4.0)  # self: a block's hidden width, over its width; cross has 2
     attention: Literal["self", "cross"] = "self"  # cross lets queries attend to the context alone
 
     def __post_init__(self) -> None:
@@ -35,7 +36,7 @@ class Predictor(nn.Module):
         if self.crossed:
             self.blocks = nn.ModuleList(CrossBlock(settings.width, settings.heads, 2) for _ in range(settings.depth))
         else:
-            self.blocks = self_attention_blocks(settings.depth, settings.width, settings.heads, 4)
+            self.blocks = self_attention_blocks(settings.depth, settings.width, settings.heads, settings.mlp_ratio)
         self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, outputs))
 
     def forward(self, context: Tensor, at: Tensor | None, wanted: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from jepagym.core.interfaces import Codes, Tokens
 from jepagym.core.layers import Grid, anchors, cell_centres
+from jepagym.tokenizers.quantizers import VQ
 from jepagym.tokenizers.settings import SemanticConfig, TokenizerConfig
 from jepagym.tokenizers.vit import ViT
 
@@ -47,7 +48,20 @@ class SemanticTokenizer(nn.Module):
     @property
     def unused_settings(self) -> list[str]:
         settings = self.settings
-        return ["network", "projector", "weights", "lifs", *settings.masks.unused(), *settings.quantizer.unused()]
+        return [
+            "network",
+            "projector",
+            "error",
+            "weights",
+            "lifs",
+            *settings.masks.unused(),
+            *settings.quantizer.unused(),
+        ]
+
+    @property
+    def penalty_name(self) -> str:
+        """Of the quantizer's term, in the log."""
+        return "commitment" if isinstance(self.quantizer, VQ) else "quantizer"
 
     def quantized(self, semantic: Tensor) -> Codes:
         with torch.autocast(semantic.device.type, enabled=False):

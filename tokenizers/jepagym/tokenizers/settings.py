@@ -45,6 +45,7 @@ class TokenizerConfig:
     train: TrainConfig = TrainConfig()
     # ijepa and lifs_jepa
     projector: NonNegativeInt = 0  # the hidden width of an MLP before the predictor; 0 for none
+    error: Literal["mean", "squared_norm"] = added("mean")  # over a target block's numbers: their mean, or their sum
     weights: LossWeights = LossWeights()
     lifs: LIFSConfig = LIFSConfig()
     # discrete_jepa

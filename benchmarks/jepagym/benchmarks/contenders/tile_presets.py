@@ -37,7 +37,15 @@ def for_tiles(frame_shape: tuple[int, int, int]) -> dict[str, object]:
     )
 
 
+def with_controls(recipe: Settings) -> Settings:
+    """A control gets the settings of the model that it is a control for."""
+    for control, original in {"r2r_snap": "r2r_concat", "ijepa_kmeans": "ijepa", "lifs_baseline": "lifs_jepa"}.items():
+        own = {key.partition(".")[2]: value for key, value in recipe.items() if key.startswith(f"{original}.")}
+        recipe = {**recipe, **section(control, **own)}
+    return recipe
+
+
 def presets(quick: Settings) -> dict[str, Settings]:
     """No paper has these worlds, so there is no preset `paper`."""
-    quick = {**quick, **SMALL_PRETRAINED, "causal.temperature": 0.0}  # nothing in them is left to chance
+    quick = {**with_controls(quick), **SMALL_PRETRAINED, "causal.temperature": 0.0}  # nothing in them is left to chance
     return {"smoke": {**quick, **SMOKE}, "quick": quick}

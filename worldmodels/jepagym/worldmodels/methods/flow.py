@@ -24,12 +24,14 @@ class FlowConfig:
     channels: PositiveInt = 16  # of an encoded patch
     width: PositiveInt = 48  # of a patch in the networks; what the patches share is four times as wide
     depth: PositiveInt = 3  # layers that read the past
-    targets: PositiveInt = 4  # frames denoised in a training clip
-    noise: NonNegativeFloat = 0.3  # std on each encoded past frame in training, so that a rollout forgives its errors
+    targets: PositiveInt = 6  # frames denoised in a training clip
+    noise: NonNegativeFloat = 0.5  # std on each encoded past frame in training, so that a rollout forgives its errors
     sigmas: tuple[PositiveFloat, PositiveFloat] = (60.0, 3.0)  # the noise on a pixel at the first and the last step
     steps: PositiveInt = 3  # of Euler's method, for a frame
     temperature: NonNegativeFloat = 1.0  # scales the noise from which a rollout starts each frame
-    train: TrainConfig = TrainConfig(steps=2200, batch_size=16, lr=3e-3, betas=(0.9, 0.95), precision="float32")
+    train: TrainConfig = TrainConfig(
+        steps=2600, batch_size=16, lr=3e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
+    )
 
 
 class Layer(nn.Module):

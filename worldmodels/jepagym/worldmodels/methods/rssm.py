@@ -32,12 +32,14 @@ class RSSMConfig:
     width: PositiveInt = 160  # of the GRU and the MLPs
     latents: PositiveInt = 8  # categoricals in a state
     classes: PositiveInt = 8  # of each
-    free_nats: NonNegativeFloat = 1.0  # a KL term below this has no gradient
+    free_nats: NonNegativeFloat = 0.1  # a KL term below this has no gradient; the paper has 1
     transitions: PositiveInt = 12  # in a training clip, after the context
-    imagined: NonNegativeFloat = 0.0  # ours: the weight of drawing those frames from the prior's own latents
+    imagined: NonNegativeFloat = 0.1  # ours: the weight of drawing those frames from the prior's own latents
     temperature: NonNegativeFloat = 1.0  # at which a rollout samples; 0 takes the likeliest latents
     cutoff: Share = 0.15  # a class this much less likely than the likeliest is never drawn in a rollout
-    train: TrainConfig = TrainConfig(steps=2200, batch_size=16, lr=3e-3, betas=(0.9, 0.95), precision="float32")
+    train: TrainConfig = TrainConfig(
+        steps=2200, batch_size=16, lr=3e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
+    )
 
 
 def layer(inputs: int, outputs: int) -> nn.Module:

@@ -44,10 +44,10 @@ def _paper(side: int, file_side: int, large: bool) -> dict[str, Any]:
         | section("two_view.train", **train)
         | _MASKED
         | small_grid
-        | section("tokenizer", projector=2048, target_ema=(0.99, 0.999))
+        | section("tokenizer", projector=2048, error="squared_norm", target_ema=(0.99, 0.999))
         | section("tokenizer.encoder", patch=16, width=width, heads=width // 64)
         | section("tokenizer.predictor", width=width, depth=12 if large else 8, heads=width // 64)
-        | section("tokenizer.quantizer", kind="soft")
+        | section("tokenizer.predictor", mlp_ratio=2048 / width)
         | section("tokenizer.lifs", depth=depth)
         | section("tokenizer.train", **train | {"batch_size": 256 if large else 128})
     )

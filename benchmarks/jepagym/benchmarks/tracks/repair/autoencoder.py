@@ -1,5 +1,7 @@
 """The sparse autoencoder, and what is measured on its features."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,7 +13,7 @@ MATCH_CHOICES = 8
 
 
 class SparseAutoencoder(nn.Module):
-    """x = ReLU(We (a - b_pre) + be), decoded by unit directions.
+    """x = ReLU(We (a - b_pre) + be), decoded by unit directions. The top-k kind keeps only x's largest entries.
 
     Activations are divided by one fitted scale, so that the L1 weight means the same for every model and layer.
     """
@@ -20,7 +22,7 @@ class SparseAutoencoder(nn.Module):
 
     def __init__(self, settings: AutoencoderConfig, width: int) -> None:
         super().__init__()
-        self.l1 = settings.l1
+        self.settings = settings
         self.directions = nn.Parameter(F.normalize(torch.randn(settings.expansion * width, width)))
         self.encoder = nn.Parameter(self.directions.detach() / settings.expansion)
         self.biases = nn.Parameter(torch.zeros(len(self.directions)))
@@ -30,24 +32,41 @@ class SparseAutoencoder(nn.Module):
     def before_training(self, activations: Tensor) -> None:
         self.scale.copy_(activations.var(dim=0).mean().sqrt().clamp(min=1e-12))
         self.centre.copy_(activations.mean(dim=0) / self.scale)
+        if self.settings.kind == "top_k":  # a feature that starts as some token's direction is never dead from birth
+            drawn = activations[torch.randint(len(activations), (len(self.directions),))] / self.scale - self.centre
+            self.directions.copy_(F.normalize(drawn + 0.1 * torch.randn_like(drawn)))
+            self.encoder.copy_(self.directions / math.sqrt(self.settings.active))
 
     def after_step(self, progress: float) -> None:
         self.directions.div_(self.directions.norm(dim=1, keepdim=True))
 
     def encode(self, activations: Tensor) -> Tensor:
-        return F.linear(activations / self.scale - self.centre, self.encoder, self.biases).relu()
+        features = F.linear(activations / self.scale - self.centre, self.encoder, self.biases).relu()
+        if self.settings.kind == "l1":
+            return features
+        values, places = features.topk(min(self.settings.active, features.shape[-1]), sorted=False)
+        return torch.zeros_like(features).scatter(-1, places, values)
 
     def decode(self, features: Tensor) -> Tensor:
         return self.scale * (features @ self.directions + self.centre)
 
     def loss(self, activations: Tensor) -> Losses:
-        features = self.encode(activations)
-        error = F.mse_loss(self.decode(features), activations) / self.scale**2
-        return {"reconstruction": error, "l1": self.l1 * features.sum(dim=-1).mean()}
+        settings = self.settings
+        noise = settings.noise * self.scale * torch.randn_like(activations) if settings.noise else 0
+        features = self.encode(activations + noise)
+        terms = {"reconstruction": F.mse_loss(self.decode(features), activations) / self.scale**2}
+        return terms | ({"l1": settings.l1 * features.sum(dim=-1).mean()} if settings.kind == "l1" else {})
 
     def without(self, activations: Tensor, chosen: Tensor) -> Tensor:
         """The activations less those features' share. What the autoencoder doesn't explain stays as it is."""
         return activations - self.scale * self.encode(activations)[..., chosen] @ self.directions[chosen]
+
+
+def explained_by_components(fitting: Tensor, held_out: Tensor, count: int) -> float:
+    """The share of held-out variance in the fitting tokens' leading principal components: a dense yardstick."""
+    axes = torch.linalg.eigh(fitting.T.cov())[1][:, -count:]
+    centred = held_out - fitting.mean(dim=0)
+    return 1 - float((centred - centred @ axes @ axes.T).square().mean() / held_out.var(dim=0).mean())
 
 
 def selectivity(on_object: Tensor, on_background: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from jepagym.core.console import note, progress
 from jepagym.core.errors import require
 from jepagym.core.runtime import seeded
 
+SWEEP_VERSION = 2  # in the key of each image's saved sweep. Version 1 has no rescue over the masked tokens
+
 
 def choose_cases(
     sources: Sequence[Source], subject: Subject, recipe: Recipe, seed: int
@@ -65,12 +67,14 @@ class Bench:
 
     def sweep(self) -> dict[tuple[str, str], Curves]:
         """The curves of each mask and site that at least two images give."""
-        done = self.for_each("patching", self.cases, [self.recipe.masks, self.recipe.sites], self._sweep_one)
+        inputs = [self.recipe.masks, self.recipe.sites, SWEEP_VERSION]
+        done = self.for_each("patching", self.cases, inputs, self._sweep_one)
         curves: dict[tuple[str, str], Curves] = {}
         for kind in self.recipe.masks:
             own = [each for each in done if f"{kind}/drift" in each]
             for site in self.recipe.sites if len(own) >= 2 else []:
-                parts = (torch.stack([each[f"{kind}/{name}"] for each in own]) for name in ("corrupted", site, "drift"))
+                names = ("corrupted", site, "drift", f"{site}/masked")
+                parts = (torch.stack([each[f"{kind}/{name}"] for each in own]) for name in names)
                 curves[kind, site] = Curves(*(part.numpy() for part in parts))
         return curves
 

@@ -9,12 +9,13 @@ from torch import Tensor
 from jepagym.benchmarks.scoring.bootstrap import Floats
 from jepagym.benchmarks.stages import Stage
 from jepagym.benchmarks.tracks.repair.ablation import Ablation
-from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, selectivity
+from jepagym.benchmarks.tracks.repair.activations import Activations, split
+from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, explained_by_components, selectivity
 from jepagym.benchmarks.tracks.repair.bench import Bench
 from jepagym.benchmarks.tracks.repair.bridge import bridge
 from jepagym.benchmarks.tracks.repair.cases import Case
 from jepagym.benchmarks.tracks.repair.metrics import estimate, point
-from jepagym.core.console import progress
+from jepagym.benchmarks.tracks.repair.patching import trace
 from jepagym.core.runtime import seeded
 from jepagym.core.training import endless
 from jepagym.leaderboards.metrics import REPAIR_METRICS
@@ -23,26 +24,6 @@ from jepagym.leaderboards.schema import Metric
 NAMES = REPAIR_METRICS[REPAIR_METRICS.index("selectivity") :]
 SMALL_DICTIONARY_SHARE = 0.08
 SHOWN_FEATURES = 3
-
-
-@dataclass(frozen=True)
-class Activations:
-    """One image at the peak layer, without prefix tokens: each `[patches, width]`, on the CPU."""
-
-    case: Case
-    mask: Tensor
-    clean: Tensor
-    corrupted: Tensor
-    final: Tensor  # the clean output y
-
-    @property
-    def patched(self) -> Tensor:
-        return torch.where(self.mask[:, None], self.corrupted, self.clean)
-
-    @property
-    def masked(self) -> tuple[Tensor, Tensor]:
-        """What the bridge maps from, and to."""
-        return self.corrupted[self.mask], self.final[self.mask]
 
 
 @dataclass(frozen=True)
@@ -56,14 +37,13 @@ class Findings:
 
 
 @torch.no_grad()
-def study_features(bench: Bench, layer: int) -> Findings | str:
+def study_features(bench: Bench, layer: int, images: list[Activations]) -> Findings | str:
     """The findings, or why there are none."""
-    images = _collect(bench, layer)
-    fitting = [each for place, each in enumerate(images) if not is_held_out(place)]
-    held_out = [each for place, each in enumerate(images) if is_held_out(place)]
+    fitting, held_out = split(images)
     if not (_has_both_regions(fitting) and _has_both_regions(held_out)):
         return "It needs four or more images, with patches of object and of background."
-    stage = _train_autoencoder(bench, layer, torch.cat([each.clean for each in fitting]))
+    training = _training_tokens(bench, layer, fitting)
+    stage = _train_autoencoder(bench, layer, training)
     sae: SparseAutoencoder = stage.model
 
     def features(tokens: Tensor) -> Tensor:
@@ -93,17 +73,13 @@ def study_features(bench: Bench, layer: int) -> Findings | str:
         "sae_variance_explained": point(1 - float(error.square().mean() / tokens.var(dim=0).mean())),
         "sae_l0": point(float((held_out_codes > 0).sum(dim=-1).float().mean())),
         "sae_dead": point(1 - float(live.float().mean())),
+        "pca_variance_explained": point(explained_by_components(training, tokens, sae.settings.active)),
     }
     maps = []
     for feature in top[on_object[top].argsort(descending=True)[:SHOWN_FEATURES]].tolist():
         best = int(held_out_codes[..., feature].sum(dim=1).argmax())
         maps.append((feature, held_out[best].case, held_out_codes[best, :, feature].clone()))
     return Findings(layer, metrics, scores.double().numpy(), count, activity_ratio, maps)
-
-
-def is_held_out(place: int) -> bool:
-    """One image in four, at odd and even places in turn: Pet's cats and dogs alternate, and both must be held out."""
-    return place % 8 in (3, 6)
 
 
 def _has_both_regions(images: list[Activations]) -> bool:
@@ -116,15 +92,14 @@ def _region_means(codes: Tensor, images: list[Activations]) -> tuple[Tensor, Ten
     return on_object.mean(dim=0), codes[torch.stack([each.case.background for each in images])].mean(dim=0)
 
 
-def _collect(bench: Bench, layer: int) -> list[Activations]:
-    kind, cases, images = bench.recipe.masks[0], bench.cases[: bench.recipe.features.images], []
-    with progress(f"activations of {bench.subject.name}", len(cases)) as advance:
-        for case in cases:
-            clean, corrupted = bench.traces(case, kind)
-            parts = (clean.hidden[layer], corrupted.hidden[layer], bench.subject.adapter.norm(clean.hidden[-1]))
-            images.append(Activations(case, case.masks[kind], *(part[0, -len(case.object) :].cpu() for part in parts)))
-            advance(1)
-    return images
+def _training_tokens(bench: Bench, layer: int, fitting: list[Activations]) -> Tensor:
+    tokens = [each.clean for each in fitting]
+    if bench.recipe.features.mirror:
+        with seeded(bench.seed, "mirror"):
+            for each in fitting:
+                hidden = trace(bench.subject.adapter, each.case.image(bench.device).flip(-1)).hidden[layer]
+                tokens.append(hidden[0, -len(each.mask) :].cpu())
+    return torch.cat(tokens)
 
 
 def _train_autoencoder(bench: Bench, layer: int, tokens: Tensor) -> Stage:

@@ -19,6 +19,7 @@ class Curves:
     corrupted: Floats  # d(y~), [images]
     patched: Floats  # d(y[l]), [images, layers]
     drift: Floats  # [images, layers]
+    masked_rescue: Floats  # the rescue with d taken over M, [images, layers]
 
     @property
     def depths(self) -> Floats:
@@ -51,6 +52,8 @@ class Curves:
             "peak_depth": estimate(self.drift, lambda drift: depths[drift.argmax(axis=-1)]),
             "log_dominance": dominance(self.patched),
             "log_dominance_inner": dominance(self.patched[:, :-1]),
+            "masked_aurc": estimate(self.masked_rescue, lambda rescue: np.trapezoid(rescue, depths)),
+            "peak_masked_rescue": estimate(self.masked_rescue, lambda rescue: rescue.max(axis=-1)),
         }
 
 
@@ -69,9 +72,9 @@ def point(value: float) -> Metric:
     return Metric(mean=value, per_seed=[value]) if np.isfinite(value) else Metric()
 
 
-def band(values: Floats) -> Floats:
-    """The 95% interval of each column's mean, `[2, columns]`."""
-    return np.percentile(_resampled(values), [2.5, 97.5], axis=0)
+def band(values: Floats, curve: Callable[[Floats], Floats] = lambda means: means) -> Floats:
+    """The 95% interval of each column's mean, or of a curve made from those, `[2, columns]`."""
+    return np.percentile(curve(_resampled(values)), [2.5, 97.5], axis=0)
 
 
 def sign_flip_p(differences: Floats, permutations: int = 9999) -> float:

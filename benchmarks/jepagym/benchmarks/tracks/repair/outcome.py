@@ -7,6 +7,7 @@ from typing import Any
 from jepagym.benchmarks.tracks.repair import features
 from jepagym.benchmarks.tracks.repair.cases import Case
 from jepagym.benchmarks.tracks.repair.metrics import Curves
+from jepagym.benchmarks.tracks.repair.recovery import RECOVERY_NAMES, Recovery
 from jepagym.core.runtime import versions
 from jepagym.leaderboards.provenance import Provenance
 from jepagym.leaderboards.schema import Entry, Metric
@@ -24,6 +25,7 @@ class Outcome:
     fill: Sequence[float]
     skipped: dict[str, list[str]]
     curves: dict[tuple[str, str], Curves]  # by mask and site; the first gives the headline figures
+    recovery: Recovery | str  # or why there is none
     findings: features.Findings | str  # or why there are none
 
     def entry(self, seed: int, hardware: str, data_name: str, departures: list[str]) -> Entry:
@@ -35,18 +37,24 @@ class Outcome:
             diagnostics["sweeps"]["/".join(key)] = {
                 "images": len(curves.corrupted),
                 "rescue": curves.rescue.mean(axis=0).tolist(),
+                "masked_rescue": curves.masked_rescue.mean(axis=0).tolist(),
                 "drift": curves.drift.mean(axis=0).tolist(),
                 "metrics": {name: metric.model_dump() for name, metric in swept[key].items()},
             }
-        unavailable, notes = {}, list(self.notes)
+        unavailable, notes = dict[str, str](), list(self.notes)
+        if isinstance(self.recovery, str):
+            unavailable |= dict.fromkeys(RECOVERY_NAMES, self.recovery)
+        else:
+            metrics |= self.recovery.metrics()
+            diagnostics["recovery"] = self.recovery.curve.tolist()
         if isinstance(self.findings, str):
-            unavailable = dict.fromkeys(features.NAMES, self.findings)
+            unavailable |= dict.fromkeys(features.NAMES, self.findings)
         else:
             metrics |= self.findings.metrics
             if (explained := self.findings.metrics["sae_variance_explained"].mean or 0) < LEAST_EXPLAINED:
                 notes.append(
                     f"The autoencoder explains only {explained:.0%} of the held-out variance, so its selectivity and "
-                    "ablation are unreliable. Give it more images and steps, as --preset full does."
+                    "ablation are unreliable. Give it more images, as --preset full does."
                 )
             diagnostics["features"] = {
                 name: getattr(self.findings, name) for name in ("layer", "ablated", "activity_ratio")

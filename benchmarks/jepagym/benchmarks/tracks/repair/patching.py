@@ -92,14 +92,17 @@ def distance(output: Tensor, clean: Tensor, context: Tensor) -> Tensor:
 
 @torch.no_grad()
 def sweep(adapter: ViTAdapter, clean: Trace, corrupted: Trace, mask: Tensor, sites: Sequence[str]) -> dict[str, Tensor]:
-    """d(y~) as `corrupted`; for each site, d(y[l]) for every layer; and the drift at every layer."""
-    context, target = context_tokens(mask, clean), adapter.norm(clean.hidden[-1])
-    found = {"corrupted": distance(adapter.norm(corrupted.hidden[-1]), target, context)}
+    """d(y~) as `corrupted`; for each site, d(y[l]) for every layer, and the rescue over M; and each layer's drift."""
+    context, masked, target = context_tokens(mask, clean), context_tokens(~mask, clean), adapter.norm(clean.hidden[-1])
+    unpatched = adapter.norm(corrupted.hidden[-1])
+    found = {"corrupted": distance(unpatched, target, context)}
     for site in sites:
-        outputs = (
+        outputs = [
             patched_output(adapter, clean, corrupted, site, layer, context) for layer in range(len(clean.hidden))
-        )
+        ]
         found[site] = torch.stack([distance(output, target, context) for output in outputs])
+        on_masked = torch.stack([distance(output, target, masked) for output in outputs])
+        found[f"{site}/masked"] = 1 - on_masked / distance(unpatched, target, masked)
     cosines = F.cosine_similarity(torch.cat(corrupted.hidden), torch.cat(clean.hidden), dim=-1)
     return found | {"drift": (1 - cosines[:, context].cpu().double()).mean(dim=1)}
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from jepagym.core.config import config
+from jepagym.core.config import added, config
 from jepagym.core.presets import section
 from jepagym.core.training import TrainConfig
 from jepagym.tokenizers import TOKENIZERS
@@ -21,7 +21,10 @@ ROLES = dict.fromkeys(TOKENIZERS, "tokenizer")
 @config
 class AutoencoderConfig:
     expansion: PositiveInt = 8  # features for each channel
-    l1: NonNegativeFloat = 0.01  # the weight of sparsity
+    kind: Literal["l1", "top_k"] = added("l1")  # sparse by a penalty, as in the paper, or by keeping the largest
+    l1: NonNegativeFloat = 0.01  # l1: the weight of sparsity
+    active: PositiveInt = added(32)  # top_k: features for each token; also the principal components shown beside it
+    noise: NonNegativeFloat = added(0.0)  # std on its scaled inputs in training
     train: TrainConfig = TrainConfig(steps=100_000, batch_size=256, optimizer="adam", weight_decay=0)
 
 
@@ -30,6 +33,7 @@ class FeatureConfig:
     images: Annotated[int, Field(ge=4)] = 128  # at most; their activations are held in memory
     top: PositiveInt = 500  # selective features to ablate, or 8% of a small dictionary
     controls: PositiveInt = 3  # matched random sets for each image
+    mirror: bool = added(False)  # the autoencoder also trains on the mirror images
 
 
 @config
@@ -56,10 +60,16 @@ _QUICK = (
     | {"masks": ("object",), "sites": ("residual",), "images": 32}
     | section("autoencoder.train", steps=400, batch_size=128, lr=2e-3)
 )
+# The paper's autoencoder needs its 100,000 steps: after a few thousand, most of its features are still dead.
+_TOP_K = (
+    section("autoencoder", kind="top_k", expansion=2, noise=0.5)
+    | section("autoencoder.train", steps=800, batch_size=256, lr=1e-3)
+    | {"features.mirror": True}
+)
 
 PRESETS = {
     "smoke": _QUICK | {"images": 4, "tokenizer.train.steps": 5, "autoencoder.train.steps": 5},
-    "quick": _QUICK,
-    "full": _TOKENIZER | {"tokenizer.train.steps": 3000, "autoencoder.train.steps": 3000},
+    "quick": _QUICK | _TOP_K,
+    "full": _TOKENIZER | _TOP_K | {"tokenizer.train.steps": 3000},
     "paper": _TOKENIZER | {"tokenizer.train.steps": 3000, "images": 100},
 }

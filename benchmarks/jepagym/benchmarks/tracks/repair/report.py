@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
 from jepagym.benchmarks.tracks.repair.features import NAMES, Findings
 from jepagym.benchmarks.tracks.repair.metrics import band
 from jepagym.benchmarks.tracks.repair.outcome import Outcome
+from jepagym.benchmarks.tracks.repair.recovery import RECOVERY_NAMES, Recovery
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import printable
@@ -28,7 +30,7 @@ CPU = torch.device("cpu")
 def publish(folder: Path, results: Results, outcomes: list[Outcome], data_name: str) -> Run:
     tables = list(_tables(results, data_name))
     found = {each.name: each.findings for each in outcomes if isinstance(each.findings, Findings)}
-    plots = {"Rescue and drift by depth": _curves(outcomes), "The masks": _masks(outcomes[0])}
+    plots = {"Rescue, recovery and drift by depth": _curves(outcomes), "The masks": _masks(outcomes[0])}
     if found:
         plots |= {"Top selective features": _feature_maps(found), "Ablation against matched controls": _ablation(found)}
     with publishing(folder, results):
@@ -64,23 +66,33 @@ def _tables(results: Results, data_name: str) -> Iterator[Table]:
     title = f"Repair on {data_name}" + " (smoke: not a result)" * (results.preset == "smoke")
     yield Table(title, ["model", "mask/site", "images", *map(label, names)], rows, notes)
 
-    columns = [Column(name, interval=name in ("rescue_drop", "rescue_drop_random")) for name in NAMES]
+    with_interval = ("peak_recovery", "rescue_drop", "rescue_drop_random")
+    columns = [Column(name, interval=name in with_interval) for name in (*RECOVERY_NAMES, *NAMES)]
     rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
     reasons = [
         f"Not measured. {why}" for why in {why for entry in results.entries for why in entry.unavailable.values()}
     ]
-    yield Table("Features at the layer of peak drift", ["model", *map(str, columns)], rows, sorted(reasons))
+    yield Table(
+        "Recovery, and features at the layer of peak drift", ["model", *map(str, columns)], rows, sorted(reasons)
+    )
 
 
 def _curves(outcomes: list[Outcome]) -> bytes:
     lines: dict[str, list[Line]] = {}
     for outcome in outcomes:
         shown = {f"rescue: {mask} mask, {site}": curves.rescue for (mask, site), curves in outcome.curves.items()}
+        shown |= {
+            f"masked rescue: {mask} mask, {site}": curves.masked_rescue
+            for (mask, site), curves in outcome.curves.items()
+        }
         shown |= {f"drift: {mask} mask": curves.drift for (mask, _), curves in outcome.curves.items()}
         for title, values in shown.items():
             depths, (low, high) = np.linspace(0, 1, values.shape[1]).tolist(), band(values)
             line = Line(outcome.name, depths, values.mean(axis=0), (low, high), outcome.name.endswith(":untrained"))
             lines.setdefault(title, []).append(line)
+        if isinstance(recovery := outcome.recovery, Recovery):
+            line = replace(line, y=recovery.curve.tolist(), band=(recovery.band[0], recovery.band[1]))
+            lines.setdefault(f"recovery: {next(iter(outcome.curves))[0]} mask", []).append(line)
     return line_panels(lines, "depth")
 
 
@@ -123,14 +135,17 @@ def _ablation(found: dict[str, Findings]) -> bytes:
 
 
 def _curve_rows(outcomes: list[Outcome]) -> Iterator[Sequence[object]]:
-    yield ["entry", "mask", "site", "depth", "rescue", "rescue_low", "rescue_high", "drift", "drift_low", "drift_high"]
+    """Recovery is of the first mask, and has no site, so it stands in the first sweep's rows alone."""
+    names = ("rescue", "drift", "masked_rescue", "recovery")
+    yield ["entry", "mask", "site", "depth", *(name + end for name in names for end in ("", "_low", "_high"))]
     for outcome in outcomes:
-        for key, curves in outcome.curves.items():
-            columns = [
-                curves.depths,
-                *(row for each in (curves.rescue, curves.drift) for row in (each.mean(axis=0), *band(each))),
-            ]
-            yield from ([outcome.name, *key, *values] for values in np.transpose(columns).tolist())
+        for place, (key, curves) in enumerate(outcome.curves.items()):
+            by_image = (curves.rescue, curves.drift, curves.masked_rescue)
+            columns = [curves.depths, *(row for each in by_image for row in (each.mean(axis=0), *band(each)))]
+            if place == 0 and isinstance(outcome.recovery, Recovery):
+                columns += [outcome.recovery.curve, *outcome.recovery.band]
+            lacking = [None] * (1 + 3 * len(names) - len(columns))
+            yield from ([outcome.name, *key, *values, *lacking] for values in np.transpose(columns).tolist())
 
 
 def _feature_rows(found: dict[str, Findings]) -> Iterator[Sequence[object]]:

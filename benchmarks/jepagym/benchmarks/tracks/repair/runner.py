@@ -18,12 +18,14 @@ from jepagym.benchmarks.request import FOR_WORLDS, Request
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, use_of, world_size
 from jepagym.benchmarks.tracks.repair import cases, report, subjects
+from jepagym.benchmarks.tracks.repair.activations import collect
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter
 from jepagym.benchmarks.tracks.repair.bench import Bench, choose_cases
 from jepagym.benchmarks.tracks.repair.features import study_features
 from jepagym.benchmarks.tracks.repair.outcome import Outcome
 from jepagym.benchmarks.tracks.repair.patching import check_adapter
 from jepagym.benchmarks.tracks.repair.recipe import PRESETS, ROLES, Recipe
+from jepagym.benchmarks.tracks.repair.recovery import study_recovery
 from jepagym.benchmarks.tracks.repair.subjects import Subject
 from jepagym.core import checkpoint, distributed
 from jepagym.core.config import as_stored, flatten
@@ -41,6 +43,7 @@ from jepagym.leaderboards.schema import Conditions, Results
 from jepagym.tokenizers import TOKENIZERS
 
 DIGEST_VERSION = 1
+STOPPED = "The study `patching` stops before it."
 
 
 def check(track: str, request: Request) -> tuple[list[Settings], Recipe]:
@@ -56,6 +59,7 @@ def uses(track: str, request: Request) -> list[Use]:
     layers, recipe = check(track, request)
     stages = _to_train(request, layers, Spec(track, DancingSprites().frame_shape))
     unused = ["tokenizer"] + (["autoencoder", "features"] if request.study == "patching" else [])
+    unused += ["autoencoder.l1"] if recipe.autoencoder.kind == "top_k" else []
     own = Use("", recipe, resolve_settings(Recipe(), [PRESETS["paper"]], ROLES), unused=unused)
     return [own, *(stage.use for stage in stages if stage.use)]
 
@@ -185,9 +189,11 @@ def _study(
     bench = Bench(subject, own, recipe, seed, stages, checksum)
     curves = bench.sweep()
     layer = next(iter(curves.values())).peak_layer
-    findings = "The study `patching` stops before it." if only_patching else study_features(bench, layer)
+    collected = None if only_patching else collect(bench, layer)
+    recovery = STOPPED if collected is None else study_recovery(collected)
+    findings = STOPPED if collected is None else study_features(bench, layer, collected)
     parameters = sum(weight.numel() for weight in model.parameters())
     method = {key: value for key, value in flatten(as_stored(recipe)).items() if not key.startswith("tokenizer.")}
     provenance = provenance.model_copy(update={"settings": provenance.settings | method})
     fill = subject.adapter.mean
-    return Outcome(subject.name, subject.notes, provenance, parameters, own, fill, skipped, curves, findings)
+    return Outcome(subject.name, subject.notes, provenance, parameters, own, fill, skipped, curves, recovery, findings)

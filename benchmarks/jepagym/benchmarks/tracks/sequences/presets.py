@@ -2,7 +2,7 @@
 
 import math
 
-from jepagym.benchmarks.contenders.tile_presets import SMALL_PRETRAINED
+from jepagym.benchmarks.contenders.tile_presets import SMALL_PRETRAINED, with_controls
 from jepagym.core.presets import Settings, section
 
 _LIFS_LOSS = section("lifs_jepa.weights", prediction=25, variance=25, covariance=1) | {"lifs_jepa.projector": 128}
@@ -62,9 +62,10 @@ SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
 COMMON = (
     SMALL
     | LOCAL_TOKENIZER
-    | section("world_model", layout="two_path", width=48, depth=2, loss_slots=4, steady_weight=0.13)
+    | section("data", episodes=8000)
+    | section("world_model", layout="two_path", width=48, depth=2, loss_slots=5, steady_weight=0.13, cutoff=0.2)
     | section("world_model", vary_corruption=True, requantize=0.28, swap=0.02, replace=0.01, input_noise=0.3)
-    | section("world_model.train", steps=3000, batch_size=32, lr=5e-3, betas=(0.9, 0.98), weight_decay=0.1)
+    | section("world_model.train", steps=3600, batch_size=32, lr=5e-3, betas=(0.9, 0.98), weight_decay=0.1)
     | section("decoder", patch=8, width=48, depth=2, heads=4, embed_indices=False, locality=4.0, skip=True)
     | section("decoder", input_noise=0.2, neighbours=True)
     | section("decoder.train", steps=700, lr=5e-3)
@@ -73,11 +74,12 @@ COMMON = (
 )
 
 BALLS_PAPER = (
-    section("tokenizer.quantizer", kind="soft", lr=1e-5)
+    section("tokenizer.quantizer", lr=1e-5)  # for kind=soft, the other reading of the paper
     | section("tokenizer.train", steps=300_000, batch_size=128, lr=1e-5)
     | {"ijepa.train.lr": 1e-3, "lifs_jepa.train.lr": 1e-3}
     | section("lifs_jepa.weights", variance=25, covariance=1)
-    | {"lifs_jepa.projector": 2048, "lifs_jepa.lifs.depth": 3}
+    | section("lifs_jepa", projector=2048, error="squared_norm")
+    | {"lifs_jepa.lifs.depth": 3}
     | section("world_model.train", steps=15_000)
     | section("decoder.train", steps=50_000)
 )
@@ -88,15 +90,10 @@ _NO_REMEDIES = section("r2r_plain", components=None, input_noise=0, blend=0, rep
 
 def presets(quick: Settings, paper: Settings, **others: Settings) -> dict[str, Settings]:
     recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, "suite": COMMON, **others, "paper": paper}
-    return {name: _completed(recipe, name == "paper") for name, recipe in recipes.items()}
-
-
-def _completed(recipe: Settings, is_paper: bool) -> Settings:
-    """A control gets the settings of the model that it is a control for."""
-    for control, original in {"r2r_snap": "r2r_concat", "ijepa_kmeans": "ijepa"}.items():
-        own = {key.partition(".")[2]: value for key, value in recipe.items() if key.startswith(f"{original}.")}
-        recipe = {**recipe, **section(control, **own)}
-    return {**recipe, **_NO_REMEDIES, **({} if is_paper else SMALL_PRETRAINED)}
+    return {
+        name: {**with_controls(recipe), **_NO_REMEDIES, **({} if name == "paper" else SMALL_PRETRAINED)}
+        for name, recipe in recipes.items()
+    }
 
 
 def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:

@@ -1,6 +1,6 @@
 """Balls whose test periods training never shows."""
 
-from jepagym.benchmarks.tracks.sequences.presets import BALLS_PAPER, BALLS_QUICK, presets
+from jepagym.benchmarks.tracks.sequences.presets import BALLS_PAPER, BALLS_QUICK, COMMON, presets
 from jepagym.benchmarks.tracks.sequences.sources import Builtin
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.presets import section
@@ -13,11 +13,13 @@ QUICK = (
     | section("world_model.train", batch_size=32, weight_decay=0.3)
 )
 
+SUITE = COMMON | {"world_model.train.batch_size": 8}  # as many frames as elsewhere, since clips are four times as long
+
 TRACK = Builtin(
     SequenceTrack(
         name="blinking_ball_periods",
         protocol="v1",
         world=BlinkingBallPeriods(),
-        presets=presets(QUICK, BALLS_PAPER),
+        presets=presets(QUICK, BALLS_PAPER, suite=SUITE),
     )
 )
