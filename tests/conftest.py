@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from jepagym.benchmarks.cli import main
+from jepagym.benchmarks.reports.plots import Plot
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -36,6 +37,7 @@ def shared(relative):
 def no_downloads(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_HOME", str(tmp_path_factory.mktemp("torch")))
+        patch.setenv("JEPAGYM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("JEPAGYM_LPIPS_WEIGHTS", raising=False)
         patch.setattr("jepagym.benchmarks.network.reachable", lambda url: False)
         yield
@@ -49,7 +51,7 @@ def here(tmp_path, monkeypatch, request):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     if not request.node.get_closest_marker("real_plots"):  # laying one out takes longer than a tiny run's other work
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
-        monkeypatch.setattr("jepagym.benchmarks.tracks.sequences.report.line_panels", lambda *arguments: b"")
+        monkeypatch.setattr("jepagym.benchmarks.tracks.sequences.report.line_panels", lambda *_, **__: Plot())
     yield tmp_path
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)

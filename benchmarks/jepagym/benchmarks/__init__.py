@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jepagym.benchmarks.commands.available import available
+    from jepagym.benchmarks.commands.collect import collect
     from jepagym.benchmarks.commands.compare import compare
     from jepagym.benchmarks.commands.export import export
+    from jepagym.benchmarks.commands.frames import curves_frame, episodes_frame, results_frame
     from jepagym.benchmarks.commands.leaderboard import leaderboard
     from jepagym.benchmarks.commands.load_run import load_run
     from jepagym.benchmarks.commands.run import run
@@ -14,25 +16,31 @@ if TYPE_CHECKING:
     from jepagym.benchmarks.commands.submit import submit
     from jepagym.benchmarks.commands.suite import suite
     from jepagym.benchmarks.commands.sweep import sweep
+    from jepagym.benchmarks.commands.table import table
     from jepagym.benchmarks.commands.verify import verify
     from jepagym.benchmarks.commands.windows import WindowDataset
 
 __all__ = [
     "WindowDataset",
     "available",
+    "collect",
     "compare",
+    "curves_frame",
+    "episodes_frame",
     "export",
     "leaderboard",
     "load_run",
+    "results_frame",
     "run",
     "score",
     "submit",
     "suite",
     "sweep",
+    "table",
     "verify",
 ]
 
-_HOMES = {"WindowDataset": "windows"}
+_HOMES = {"WindowDataset": "windows"} | dict.fromkeys(("curves_frame", "episodes_frame", "results_frame"), "frames")
 
 
 def __getattr__(name: str) -> Any:

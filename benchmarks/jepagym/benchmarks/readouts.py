@@ -62,6 +62,6 @@ def read_readouts(run: Run) -> Readouts:
 
 
 def have_same_values(ours: Mapping[str, Floats], theirs: Mapping[str, Floats]) -> bool:
-    """In every summary that both have. LPIPS is left out, since another machine rounds it otherwise."""
-    names = (ours.keys() & theirs.keys()) - {"lpips"}
+    """In every summary that both have. Some are left out, since another machine rounds them otherwise."""
+    names = (ours.keys() & theirs.keys()) - {"lpips", "ssim", "psnr"}
     return all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in names)

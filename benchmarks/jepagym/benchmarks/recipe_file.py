@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 MAX_BYTES = 2**20
 NULL = "null"  # TOML has none
 # These say where and how a run is carried out, and not what it is.
-LOCAL = ("out", "workers", "device", "lpips_weights", "reuse_plugins", "tensorboard")
+LOCAL = ("out", "workers", "device", "lpips_weights", "reuse_plugins", "tensorboard", "wandb")
 TYPES: dict[str, Any] = {"": bool, "N": int, "N...": int, "N|auto": int | str}
 
 
@@ -71,7 +71,9 @@ def names_code(name: str, value: Any) -> bool:
     """Whether an option from a file would have something imported."""
     if name == "track":
         return ":" in value
-    return name in NAMED and any(":" in each and not (name == "model" and is_name_or_path(each)) for each in value)
+    return name in (*NAMED, "metric") and any(
+        ":" in each and not (name == "model" and is_name_or_path(each)) for each in value
+    )
 
 
 def _checked(name: str, value: Any, path: Path) -> Any:
@@ -93,7 +95,7 @@ def _given(track: str, request: Request) -> dict[str, Any]:
     given: dict[str, Any] = {"track": track}
     for name in (name for name in OPTIONS if name not in LOCAL):
         value = getattr(request, name)
-        if name in NAMED:
+        if name in (*NAMED, "metric"):
             value = [resolve(name, each, {}, {}).name if is_live(each) else os.fspath(each) for each in value]
         if value not in (None, [], (), {}, OPTIONS[name].default):
             given[name] = value

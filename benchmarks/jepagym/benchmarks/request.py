@@ -15,7 +15,7 @@ NAMED = ("tokenizer", "quantizer", "world_model", "method", "model", "agent", "p
 # The options that only a track with episodes has a use for.
 FOR_WORLDS = (
     *("quantizer", "world_model", "method", "agent", "planner"),
-    *("episodes", "horizon", "batch_size", "lpips_weights"),
+    *("episodes", "horizon", "batch_size", "lpips_weights", "metric"),
 )
 
 
@@ -49,7 +49,7 @@ class Request:
     episodes: int | None = option(None, "N", "how many episodes (default: the official 256, or 64 at each distance)")
     horizon: int | None = option(None, "N", "steps after the context (default: the track's)")
     batch_size: int | None = option(None, "N", "episodes in each call of predict (default: by the horizon)")
-    data: Path | None = option(None, "DIR", "recordings for the track sequences, or images (default: download CIFAR)")
+    data: Path | None = option(None, "PATH", "recordings for the track sequences, or images (default: download CIFAR)")
     lpips_weights: Path | None = option(
         None, "FILE", "AlexNet's weights (default: $JEPAGYM_LPIPS_WEIGHTS, or download)"
     )
@@ -66,6 +66,8 @@ class Request:
     quantizer: Sequence[Any] = option((), "NAME...", "your own, for discrete_jepa and its controls: module:factory")
     planner: Sequence[Any] = option((), "NAME...", "on a planning track: built-in names, or module:factory")
     workers: int | str = option(1, "N|auto", "processes that work side by side (default: auto; in a sweep, 1)")
+    metric: Sequence[Any] = option((), "NAME...", "your own metrics of frames, which are not ranked: module:factory")
+    wandb: bool = option(False, "", "also log each stage, and the results, to Weights & Biases")
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -87,7 +89,7 @@ class Request:
         for name in options.keys() - OPTIONS.keys() - {"shared_stages"}:
             raise TypeError(f"run() got an unexpected keyword argument {name!r}")
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        for name in given.keys() & NAMED:
+        for name in given.keys() & {*NAMED, "metric"}:
             given[name] = list(given[name]) if isinstance(given[name], list | tuple) else [given[name]]
         for name in given.keys() & {"data", "lpips_weights", "out"}:
             given[name] = Path(given[name])
@@ -105,12 +107,12 @@ class Request:
             json.dumps([self.args, self.settings])
         except TypeError:
             return True
-        return self.live_track or any(map(is_live, self.models))
+        return self.live_track or any(map(is_live, [*self.models, *self.metric]))
 
     @property
     def gains_from_workers(self) -> bool:
-        """A smoke run is over before they start. Each would load a ready model, or decode the recordings, again."""
-        return self.preset != "smoke" and not (self.data or self.model or self.agent)
+        """A smoke run is over before they start. Each would load a ready model again."""
+        return self.preset != "smoke" and not (self.model or self.agent)
 
     def seeds_or(self, count: int = 1) -> list[int]:
         return [int(seed) for seed in self.seeds or range(count)]  # NumPy's integers would hash to other streams

@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 CONFIG, RESULTS, READOUTS, CURVES, REPORT = "config.json", "results.json", "readouts.npz", "curves.csv", "report.html"
 
 RECIPE, SUPERSEDED = "recipe.toml", "superseded"
-OUTPUTS = (RESULTS, READOUTS, CURVES, REPORT, "features.csv", "pictures")
+OUTPUTS = (RESULTS, READOUTS, CURVES, REPORT, "features.csv", "references.bib", "pictures")
 AnyPath = str | os.PathLike[str]
 
 
@@ -117,11 +117,15 @@ def open_run(run: AnyPath) -> Run:
 
 
 def require_same_conditions(runs: Sequence[Run]) -> None:
-    for first, other in itertools.combinations(runs, 2):
-        if key := first.results.difference(other.results):
+    require_same_test([(str(run.folder), run.results) for run in runs])
+
+
+def require_same_test(labelled: Sequence[tuple[str, Results]]) -> None:
+    for (first, ours), (other, theirs) in itertools.combinations(labelled, 2):
+        if key := ours.difference(theirs):
             raise InputError(
-                f"{first.folder} and {other.folder} were not scored on the same test: {key} is "
-                f"{getattr(first.results, key)!r} and {getattr(other.results, key)!r}. Score them with the same flags."
+                f"{first} and {other} were not scored on the same test: {key} is "
+                f"{getattr(ours, key)!r} and {getattr(theirs, key)!r}. Score them with the same flags."
             )
 
 

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,18 @@ from torch import nn
 from jepagym.benchmarks.request import Request
 from jepagym.benchmarks.run_folder import claim, default_folder, short_key
 from jepagym.core import KEY_VERSION, checkpoint, distributed, files
-from jepagym.core.config import as_stored
+from jepagym.core.config import as_dict, as_stored
 from jepagym.core.console import note
 from jepagym.core.contents import Origin
 from jepagym.core.errors import require
-from jepagym.core.history import CHECKPOINT, History, summary_writer
+from jepagym.core.history import CHECKPOINT, History
 from jepagym.core.interfaces import Spec
 from jepagym.core.memory import fitting_in_memory
 from jepagym.core.modes import held_in_eval
 from jepagym.core.plugins import Plugin
 from jepagym.core.recipes import Use
 from jepagym.core.runtime import derive_seed, hardware, seeded
+from jepagym.core.trackers import summary_writer, wandb_module, wandb_run
 from jepagym.core.training import TrainConfig, fit, step_flops
 
 STAGES, WEIGHTS = "stages", "weights.safetensors"
@@ -221,7 +223,7 @@ class Stages:
         label: str,
         watch: Watch | None,
     ) -> dict[str, Any]:
-        history = History()
+        history, tracked = History(), partial(wandb_run, self.folder, label, as_dict(stage.settings), folder)
         if isinstance(stage.model, nn.Module):
             history = fit(
                 stage.model,
@@ -235,6 +237,7 @@ class Stages:
                 tensorboard=self.request.tensorboard,
                 keep_in_eval=stage.keep_in_eval,
                 watch=watch,
+                wandb=tracked if self.request.wandb else None,
             )
         return {
             "frame_shape": stage.frame_shape,
@@ -263,6 +266,8 @@ def open_stages(
     """
     if request.tensorboard:
         summary_writer()  # fails now if it is missing
+    if request.wandb:
+        wandb_module()
     afresh, shared = request.has_live_objects and request.out is None, request.shared_stages
     with claim(request.out, configuration, afresh) if distributed.is_writer() else nullcontext() as folder:
         for path in folder.glob(f"{STAGES}/*/[!.]*.safetensors") if folder else []:

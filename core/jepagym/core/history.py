@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from jepagym.core import checkpoint, files
-from jepagym.core.errors import InputError
+from jepagym.core.trackers import summary_writer
 
 CHECKPOINT = "checkpoint.safetensors"
 LOG = "log.csv"
@@ -47,8 +47,8 @@ def resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> Hi
 
 
 class Recorder:
-    def __init__(self, folder: Path, history: History, tensorboard: bool) -> None:
-        self.folder, self.history = folder, history
+    def __init__(self, folder: Path, history: History, tensorboard: bool, wandb: Any = None) -> None:
+        self.folder, self.history, self.wandb = folder, history, wandb
         self.due = history.seconds + CHECKPOINT_SECONDS
         # Steps after the checkpoint are taken again, so TensorBoard must forget what it was told of them.
         self.board = summary_writer()(folder / "tensorboard", purge_step=history.step + 1) if tensorboard else None
@@ -63,6 +63,8 @@ class Recorder:
             for name in rows[-1].keys() - {"step"}:
                 self.board.add_scalar(name, rows[-1][name], self.history.step)
             self.board.flush()
+        if self.wandb is not None:
+            self.wandb.log({name: value for name, value in rows[-1].items() if name != "step"}, step=self.history.step)
 
     def save_if_due(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         if self.history.seconds < self.due:
@@ -78,11 +80,5 @@ class Recorder:
     def close(self) -> None:
         if self.board is not None:
             self.board.close()
-
-
-def summary_writer() -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise InputError("--tensorboard needs TensorBoard. Install it: pip install 'jepagym[tensorboard]'.") from None
-    return SummaryWriter
+        if self.wandb is not None:
+            self.wandb.finish()

@@ -65,6 +65,7 @@ def fit(
     tensorboard: bool = False,
     keep_in_eval: Sequence[nn.Module] = (),
     watch: Callable[[], Mapping[str, float]] | None = None,
+    wandb: Callable[[], Any] | None = None,
 ) -> History:
     """Train `model` on `batches(first_step)`, resuming from a checkpoint in `folder` if there is one.
 
@@ -78,7 +79,8 @@ def fit(
     - `monitor()` returns further figures for the log;
     - `own_schedules()` returns `(parameters, lr, warmup)` for parameters with a schedule of their own.
 
-    `watch` is called a few times, in eval mode, for further figures. It has no effect on the weights.
+    `watch` is called a few times, in eval mode, for further figures. It has no effect on the weights. `wandb` starts the
+    Weights & Biases run that gets the log.
     """
     _call_with_sample(model.to(device), "before_training", sample, seed)
     history = History()
@@ -94,7 +96,9 @@ def fit(
             seeded(seed),
             out_of_memory(f"{label} ran out of memory. Lower its train.batch_size, width or depth."),
             distributed.shared_batch_norm(model),
-            closing(Recorder(folder, history, tensorboard and writer)) as recorder,
+            closing(
+                Recorder(folder, history, tensorboard and writer, wandb() if wandb and writer else None)
+            ) as recorder,
             progress(label, settings.steps, history.step) as advance,
         ):
             for row in _steps(model, optimizer, batches(history.step), settings, history, seed, device):

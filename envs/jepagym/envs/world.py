@@ -64,6 +64,10 @@ class World(ABC):
         """How many episodes the split has, and how many steps after their context, if they are not endless."""
         return None
 
+    def horizons(self, episodes: Ints) -> Ints | None:
+        """How many steps each episode has after its context, if each is to be scored to its own end."""
+        return None
+
     def rules(self) -> Mapping[str, Rule]:
         """The reference rows of this world's tables."""
         return {"copy_last": looping(1), "repeat_context": looping(self.context), "loop_shortest": self._loop_shortest}

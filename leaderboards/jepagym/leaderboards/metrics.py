@@ -25,6 +25,8 @@ SEQUENCE = {
     "survival": About("survival", "higher", "steps", "The steps before the first wrong event or illegal move.", 1),
     "pixel_accuracy": About("pixel accuracy", "higher", "share", "The pixels whose nearest colour is the true one."),
     "mse": About("MSE", "lower", "squared intensity", "The mean squared error of channels in [0, 1].", 5),
+    "psnr": About("PSNR", "higher", "dB", "Each frame's peak signal-to-noise ratio, at most 100, averaged.", 2),
+    "ssim": About("SSIM", "higher", "-1 to 1", "Structural similarity, in windows of 7x7 pixels."),
     "lpips": About("LPIPS", "lower", "distance", "How different the frames look to AlexNet's features."),
 }
 PLANNING = {
@@ -84,6 +86,8 @@ def about(metric: str) -> About:
     """Each factor of a world has an accuracy under its own name."""
     if metric in METRICS:
         return METRICS[metric]
+    if ":" in metric:
+        return About(metric, "neither", "", "A metric of your own.")
     if metric.endswith("_accuracy"):
         meaning = f"The steps whose {metric.removesuffix('_accuracy')} is read as the true one."
         return About(metric.replace("_", " "), "higher", "share", meaning)
@@ -91,5 +95,5 @@ def about(metric: str) -> About:
 
 
 def place(metric: str) -> tuple[float, str]:
-    """A key to sort by. The factors' accuracies follow the event's."""
-    return (list(METRICS).index(metric) if metric in METRICS else 0.5), metric
+    """A key to sort by. The factors' accuracies follow the event's, and a user's own come last."""
+    return (list(METRICS).index(metric) if metric in METRICS else len(METRICS) if ":" in metric else 0.5), metric

@@ -1,5 +1,6 @@
 """Checked submissions, grouped into boards and put in order."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -83,12 +84,19 @@ class Board:
         first = group[0].submission
         columns = headline_columns([standing.submission.entry for standing in group], first.horizon)
         rows = []
-        for standing in group:
+        for standing, place in zip(group, ranks(group), strict=True):
             entry = standing.submission.entry
             figures = [column.cell(entry) for column in columns]
             mark = " ‡" if standing.lacks_provenance else ""
             budget = [count_cell(len(entry.seeds)), *budget_cells(entry)]
-            rows.append([_rank_cell(standing, group), Cell(standing.submission.name + mark), *figures, *budget])
+            rows.append(
+                [
+                    Cell("ref") if standing.reference else count_cell(place),
+                    Cell(standing.submission.name + mark),
+                    *figures,
+                    *budget,
+                ]
+            )
         recomputed = {name for standing in group for name in standing.recomputed}
         headers = [str(column) + "†" * (column.metric not in recomputed) for column in columns]
         images = ", ".join(f"{count:,} {split}" for split, count in (first.images or {}).items())
@@ -113,10 +121,16 @@ def unfair(entry: Entry, track: str) -> str | None:
 
 
 def rank(standing: Standing, group: Sequence[Standing]) -> int | None:
+    return ranks(group)[list(group).index(standing)]
+
+
+def ranks(group: Sequence[Standing]) -> list[int | None]:
     """Equal figures share a rank. Reference rows take none."""
-    if standing.reference or standing.unranked or standing.score is None:
-        return None
-    return 1 + sum(other.merit > standing.merit for other in group if not other.reference)
+    merits = sorted(-each.merit for each in group if not each.reference)
+    return [
+        None if each.reference or each.unranked or each.score is None else 1 + bisect_left(merits, -each.merit)
+        for each in group
+    ]
 
 
 def boards(standings: Sequence[Standing]) -> list[Board]:
@@ -129,7 +143,3 @@ def boards(standings: Sequence[Standing]) -> list[Board]:
 
 def _score_cell(standing: Standing) -> Cell:
     return Cell("-") if standing.score is None else Cell(number(standing.score, standing.recomputed[0]), standing.score)
-
-
-def _rank_cell(standing: Standing, group: Sequence[Standing]) -> Cell:
-    return Cell("ref") if standing.reference else count_cell(rank(standing, group))

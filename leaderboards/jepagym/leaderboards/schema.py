@@ -1,5 +1,6 @@
 """The format of `results.json`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -56,6 +57,12 @@ class Entry(Budget):
     versions: dict[Text, Text] = {}
     diagnostics: dict[str, JsonValue] = {}
     provenance: Provenance | None = None  # null for a reference row, and in the first release's files
+
+    def figures(self) -> Iterator[tuple[str, int | None, Figure]]:
+        """Each that was computed, with its metric and its step, which is None for the mean over all."""
+        for name, metric in self.metrics.items():
+            steps = {None: metric, **{int(step): own for step, own in metric.at.items()}} if metric else {}
+            yield from ((name, step, figure) for step, figure in steps.items() if figure.mean is not None)
 
 
 class Conditions(Strict):

@@ -64,6 +64,7 @@ class Submission(Conditions):
     url: Annotated[str, Field(max_length=2000, pattern=r"^https?://\S+$")] | None = None
     description: Text | None = None
     preset: Text | None = None
+    command: Text | None = None  # that made its run, with no path in it
     entry: Entry
     evidence: Evidence | None  # none on a track whose figures can't be recomputed without the model
 

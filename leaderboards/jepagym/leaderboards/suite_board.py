@@ -7,7 +7,7 @@ from statistics import fmean
 from jepagym.leaderboards.ranking import Standing
 from jepagym.leaderboards.schema import Entry
 from jepagym.leaderboards.suites import Suite, SuiteScore, SuiteSubmission, tuned_setting
-from jepagym.leaderboards.tables import MISSING, Cell, Table, count_cell, figure_cell
+from jepagym.leaderboards.tables import Cell, Table, count_cell, figure_cell, teraflops_cell
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def suite_table(suite: Suite, rows: Sequence[SuiteRow]) -> Table:
             figure_cell(row.score.total, "suite_score", interval=True),
             *(figure_cell(row.score.tracks.get(track), "suite_score") for track in suite.scales),
             count_cell(row.seeds),
-            Cell(MISSING) if row.flops is None else Cell(f"{row.flops / 1e12:.1f}", row.flops / 1e12),
+            teraflops_cell(row.flops),
         ]
         for row in in_order(rows)
     ]

@@ -44,11 +44,11 @@ SEQUENCES = Suite(
     "v1",
     "suite",
     {
-        "blinking_ball_periods": Scale("loop_or_commonest", 0.7),
-        "blinking_ball_clutter": Scale("loop_shortest", 0.65),
-        "blinking_ball_hard": Scale("loop_shortest", 0.65),
-        "blinking_ball_chance": Scale("fair_coin", 0.51, 0.92),
-        "dancing_sprites": Scale("loop_shortest", 0.79),
+        "blinking_ball_periods": Scale("loop_or_commonest", 0.7154),
+        "blinking_ball_clutter": Scale("loop_shortest", 0.6783),
+        "blinking_ball_hard": Scale("loop_shortest", 0.6783),
+        "blinking_ball_chance": Scale("fair_coin", 0.5086, 0.9193),
+        "dancing_sprites": Scale("loop_shortest", 0.7951),
     },
 )
 PLANNING = Suite(

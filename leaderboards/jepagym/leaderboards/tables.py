@@ -17,6 +17,9 @@ class Cell:
     text: str
     value: float | None = None  # what the column sorts by
     interval: str = ""
+    best: bool = False  # of its column, which Markdown and LaTeX set in bold
+    link: str = ""  # on the site, a page of ours
+    detail: str = ""  # on the site, in small print beneath
 
     def __str__(self) -> str:
         return printable(f"{self.text} {self.interval}".strip())
@@ -32,14 +35,23 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         return any(row[column].value is not None for row in self.rows)
 
+    def numeric_columns(self) -> list[bool]:
+        return [self.is_numeric(column) for column in range(len(self.columns))]
+
     def markdown(self) -> str:
         lines = [
             [markdown_text(column) for column in self.columns],
             ["---"] * len(self.columns),
-            *([markdown_text(str(c)) for c in row] for row in self.rows),
+            *([_markdown_cell(cell) for cell in row] for row in self.rows),
         ]
         grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return "\n\n".join([f"### {markdown_text(self.title)}", grid, *map(markdown_text, self.notes)]) + "\n"
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if not cell.best:
+        return markdown_text(str(cell))
+    return f"**{markdown_text(cell.text)}** {markdown_text(cell.interval)}".strip()
 
 
 def markdown_text(text: str) -> str:
@@ -71,6 +83,10 @@ def figure_cell(figure: Figure | None, metric: str = "", interval: bool = False)
 
 def count_cell(value: float | None) -> Cell:
     return Cell(MISSING) if value is None else Cell(f"{value:,.0f}", value)
+
+
+def teraflops_cell(flops: float | None) -> Cell:
+    return Cell(MISSING) if flops is None else Cell(number(flops / 1e12, decimals=1), flops / 1e12)
 
 
 @dataclass(frozen=True)

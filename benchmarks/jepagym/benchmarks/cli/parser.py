@@ -18,7 +18,9 @@ TAKES: dict[str, dict[str, Any]] = {
     "KEY=VALUE...": PAIRS,
 }
 TRACK_HELP = "a name from `jepagym list`, or your world as module:factory"
-SCORE_OPTIONS = ("split", "data", "episodes", "horizon", "lpips_weights", "device", "settings")
+FORMAT_HELP = "npz, png, hdf5 (stable-worldmodel's) or minari (default: npz)"
+SCORED_HELP = "folders of runs or suites, submissions, or our own rows by name"
+SCORE_OPTIONS = ("split", "data", "episodes", "horizon", "lpips_weights", "device", "settings", "metric")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -60,7 +62,18 @@ def make_parser() -> argparse.ArgumentParser:
     add = verb("export", "write episodes as files", ["data", "episodes", "horizon", "settings"]).add_argument
     add("--split", required=True, help="train (by default 4,096 clips of two blocks), val or test")
     add("--context-only", action="store_true", help="only the frames that a model may see, and no factors")
-    add("--format", help="npz or png (default: npz)")
+    add("--format", help=FORMAT_HELP)
+    add("--out", required=True, metavar="DIR", help="a new or empty folder")
+
+    add = verb("collect", "record a Gymnasium environment, with its actions").add_argument
+    add("--env", required=True, metavar="ID", help="a Gymnasium ID; for another package's, PACKAGE:ID")
+    add("--agent", metavar="NAME", help="module:factory, for a function from observation to action (default: random)")
+    add("--episodes", required=True, type=int, metavar="N", help="how many")
+    add("--horizon", type=int, metavar="N", help="the most actions in an episode (default: 200)")
+    add("--size", type=int, metavar="N", help="scale frames to this longer side (default: as they are rendered)")
+    add("--seed", type=int, metavar="N", help="of the episodes and the random actions (default: 0)")
+    add("--arg", dest="args", **PAIRS, help="a keyword for gymnasium.make")
+    add("--format", help=FORMAT_HELP)
     add("--out", required=True, metavar="DIR", help="a new or empty folder")
 
     add = verb("score", "score a folder of predictions", SCORE_OPTIONS).add_argument
@@ -68,8 +81,14 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", required=True, metavar="DIR", help="the folder for the results")
 
     add = verb("compare", "paired differences between runs on the same episodes").add_argument
-    add("runs", nargs="+", metavar="RUN", help="run folders; the first has the baseline")
+    add("runs", nargs="+", metavar="RUN", help=f"{SCORED_HELP}; the first has the baseline")
     add("--out", metavar="DIR", help="the folder for the table and plot (default: under runs/compare)")
+
+    add = verb("table", "results as a table for a paper").add_argument
+    add("runs", nargs="+", metavar="RUN", help=SCORED_HELP)
+    add("--format", help="markdown, latex or csv (default: by the suffix of --out, or else markdown)")
+    add("--metrics", **TAKES["NAME..."], help="the columns, such as mse, or mse@10 for the ten steps that end there")
+    add("--out", metavar="FILE", help="write it there, and not to the screen")
 
     add = verb("submit", "write a run's entry as a leaderboard submission").add_argument
     add("runs", nargs="+", metavar="RUN", help="the folders of runs, or of suites; several count as seeds")

@@ -54,6 +54,11 @@ def _compare(runs: list[str], **options: Any) -> None:
     _show(comparison.tables, f"Every window, and a plot: {comparison.folder}")
 
 
+def _table(runs: list[str], **options: Any) -> None:
+    text = benchmarks.table(*runs, **options)
+    print(f"Wrote {options['out']}" if "out" in options else text.rstrip("\n"))
+
+
 def _submit(runs: list[str], **options: Any) -> None:
     from jepagym.benchmarks.commands.verify import verdict
 
@@ -81,6 +86,8 @@ VERBS: dict[str, Callable[..., int | None]] = {
     "sweep": _sweep,
     "list": _list,
     "export": lambda **options: print(f"Wrote {benchmarks.export(**options)}"),
+    "collect": lambda **options: print(f"Wrote {benchmarks.collect(**options)}"),
+    "table": _table,
     "score": lambda **options: _show_run(benchmarks.score(**options)),
     "compare": _compare,
     "submit": _submit,

@@ -1,14 +1,16 @@
 """`jepagym compare`: paired differences on the same test items."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
-from jepagym.benchmarks.readouts import ItemValues, Readouts, read_readouts
+from jepagym.benchmarks.commands.scored import Scored, open_scored
+from jepagym.benchmarks.readouts import ItemValues, Readouts
 from jepagym.benchmarks.reports.plots import Estimate, interval_panels
-from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, require_same_conditions, short_key
+from jepagym.benchmarks.run_folder import AnyPath, require_same_test, short_key
 from jepagym.benchmarks.scoring.bootstrap import FEWEST_CLUSTERS, are_enough, interval, resampled_means
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
@@ -47,21 +49,20 @@ class Comparison:
 
 
 def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
-    """Compare each entry with the first run's entry of the same name, or else with the first run's first entry."""
+    """Compare each entry with the first run's entry of the same name, or else with the first run's first entry.
+
+    A submission's file, or the name of one of our rows, can stand for a run.
+    """
     require(runs, "Name the runs to compare.")
-    opened = [open_run(run) for run in runs]
-    require(
-        len({run.folder.resolve() for run in opened}) == len(opened),
-        "A run is named twice. Name each once, and give each model an --out of its own.",
-    )
-    require_same_conditions(opened)
-    readouts = [read_readouts(run) for run in opened]
+    opened = open_scored(runs)
+    require_same_test([(each.label, each.results) for each in opened])
+    readouts = [each.readouts for each in opened]
     pairs, track = list(_pairs(opened, readouts)), opened[0].results.track
     differences = [difference for pair in pairs for difference in _differences(*pair, readouts[0])]
     notes = {pair[0].title: list(_cautions(*pair, track, readouts[0].clusters)) for pair in pairs}
     require(differences, "These runs have no two models with figures to pair. Name another run.")
 
-    folder = Path(out or Path("runs", "compare", short_key([str(run.folder) for run in opened])))
+    folder = Path(out or Path("runs", "compare", short_key([os.fspath(run) for run in runs])))
     shown = _headlines(differences)
     header = [field.name for field in fields(Difference)]
     files.write(folder / "comparison.csv", csv_text([header, *map(astuple, differences)]))
@@ -69,18 +70,20 @@ def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
     for each in shown:
         estimate = Estimate(each.model, each.mean, _bounds(each) or [each.mean] * 2)
         panels.setdefault(str(Column(each.metric, each.step)), []).append(estimate)
-    files.write(folder / "comparison.png", interval_panels(panels, "difference from its baseline"))
+    interval_panels(panels, "difference from its baseline").save(folder / "comparison")
     return Comparison(folder, differences, list(_tables(shown, notes)))
 
 
-def _pairs(runs: list[Run], readouts: list[Readouts]) -> Iterator[tuple[Side, Side]]:
+def _pairs(runs: list[Scored], readouts: list[Readouts]) -> Iterator[tuple[Side, Side]]:
     def side(place: int, name: str) -> Side:
-        title = f"{name} ({runs[place].folder})" if len(runs) > 1 else name
+        title = f"{name} ({runs[place].label})" if len(runs) > 1 else name
         return Side(title, runs[place].results.entry(name), readouts[place].entries[name])
 
     first = runs[0].results.entries[0].name
     for place, run in enumerate(runs):
-        for name in (entry.name for entry in run.results.entries if entry.kind != "reference"):
+        for name in (
+            entry.name for entry in run.results.entries if entry.kind != "reference" or len(run.results.entries) == 1
+        ):
             if place or name != first:
                 yield side(place, name), side(0, name if place and name in readouts[0].entries else first)
 

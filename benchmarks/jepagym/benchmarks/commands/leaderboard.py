@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jepagym.leaderboards
 from jepagym.benchmarks.commands.verify import verify
+from jepagym.benchmarks.reports import worlds
 from jepagym.benchmarks.run_folder import AnyPath
+from jepagym.benchmarks.tracks.base import builtin_track
 from jepagym.core import files
 from jepagym.core.errors import InputError, require
 from jepagym.core.files import is_litter
@@ -68,7 +70,7 @@ def leaderboard(
     if plot is not None:
         _plot(result, Path(plot))
     if html is not None:
-        for name, page in pages(result.boards, result.suites).items():
+        for name, page in pages(result.boards, result.suites, dict(_pictures(result))).items():
             files.write(Path(html, name), page)
     if markdown is not None:
         files.write(Path(markdown), "\n".join(["# jepagym leaderboards\n", *map(Table.markdown, result.tables)]))
@@ -90,6 +92,14 @@ def _suite_boards(checked: dict[Path, Standing | SuiteStanding]) -> Iterator[Sui
     for suite in SUITES.values():
         if own := [each for each in standings if each.suite == suite]:
             yield SuiteBoard(suite, own)
+
+
+def _pictures(result: Leaderboard) -> Iterator[tuple[str, bytes]]:
+    yield "drift", worlds.drift()
+    for board in result.boards:
+        track: Any = builtin_track(board.track)
+        if hasattr(track, "ground"):
+            yield board.track, worlds.in_motion(track.ground({}).world)
 
 
 def _plot(result: Leaderboard, path: Path) -> None:

@@ -37,6 +37,7 @@ def score(
     lpips_weights: AnyPath | None = None,
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    metric: Any = (),
 ) -> Run:
     """Score a folder with one prediction for each episode, and write the same files as `run`."""
     if split not in ("val", "test"):
@@ -46,7 +47,8 @@ def score(
     scoring = changed(ScoringConfig(), {key.removeprefix("scoring."): value for key, value in rest.items()}, "scoring.")
     exam = chosen.exam(split, episodes, horizon)
     opened = Predictions.open(Path(predictions), exam, chosen.protocol)
-    scorer, unavailable = make_scorer(exam, scoring, optional_path(lpips_weights), pick_device(device))
+    metrics = metric if isinstance(metric, list | tuple) else [metric]
+    scorer, unavailable = make_scorer(exam, scoring, optional_path(lpips_weights), pick_device(device), None, metrics)
     conditions = chosen.conditions(exam)
     configuration = conditions.model_dump() | {"predictions": str(Path(predictions).resolve())}
     with claim(Path(out), configuration) as folder:

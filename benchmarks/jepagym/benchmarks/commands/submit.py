@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jepagym.benchmarks.commands.repeat import command_of
 from jepagym.benchmarks.commands.seeds import as_seeds
 from jepagym.benchmarks.commands.verify import check, suite_row
 from jepagym.benchmarks.run_folder import AnyPath, Run, open_run, require_same_conditions
@@ -81,6 +82,7 @@ def _of_runs(
     merged, evidence = as_seeds(opened, entries, [seed_arg] if isinstance(seed_arg, str) else seed_arg)
     presets = [run.results.preset for run in opened]
 
+    metrics = {name: own for name, own in merged.model_dump()["metrics"].items() if ":" not in name}  # not a user's
     declared = dict(declare or {})
     about = {key: str(declared.pop(key)) for key in ABOUT if key in declared}
     data = {
@@ -89,7 +91,8 @@ def _of_runs(
         "name": name,
         **about,
         "preset": "smoke" if "smoke" in presets else presets[0],
-        "entry": merged.model_dump() | _checked(declared, merged),
+        "command": command_of(opened[0], merged),
+        "entry": merged.model_dump() | {"metrics": metrics} | _checked(declared, merged),
         "evidence": evidence,
     }
     return check(validated(Submission, data, "The submission"))

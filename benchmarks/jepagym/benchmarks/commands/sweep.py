@@ -20,7 +20,8 @@ from jepagym.leaderboards.strict_json import read_json
 from jepagym.leaderboards.tables import Table
 
 FORMAT_VERSION = 1
-MANIFEST, TABLE, FIGURES, PLOT = "sweep.json", "sweep.md", "sweep.csv", "sweep.png"
+MANIFEST, TABLE, FIGURES = "sweep.json", "sweep.md", "sweep.csv"
+PLOTS = ("sweep.png", "sweep.pdf")
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,14 @@ def sweep(
         table = summary.table(grid, points, f"{chosen.name} on {split}{smoke}")
         outputs = {TABLE: table.markdown().encode(), FIGURES: csv_text(summary.csv_rows(grid, points)).encode()}
         if any(point.run for point in points) and (plot := summary.plot(grid, points)) is not None:
-            outputs[PLOT] = plot
+            outputs |= zip(PLOTS, (plot.png, plot.pdf), strict=True)
         _publish(folder, outputs)
     return Sweep(folder, points, table)
 
 
 def _publish(folder: Path, outputs: Mapping[str, bytes]) -> None:
     """An earlier table with other figures is kept."""
-    earlier = {name: (folder / name).read_bytes() for name in (TABLE, FIGURES, PLOT) if (folder / name).exists()}
+    earlier = {name: (folder / name).read_bytes() for name in (TABLE, FIGURES, *PLOTS) if (folder / name).exists()}
     if FIGURES in earlier and earlier[FIGURES] != outputs[FIGURES]:
         kept = folder / SUPERSEDED / f"table-{short_key(earlier[FIGURES].hex())}"
         for name, content in earlier.items():
@@ -86,8 +87,8 @@ def _publish(folder: Path, outputs: Mapping[str, bytes]) -> None:
         note(f"The figures have changed. The earlier table is kept in {kept}")
     for name, content in outputs.items():
         files.write(folder / name, content)
-    if PLOT not in outputs:
-        (folder / PLOT).unlink(missing_ok=True)
+    for name in set(PLOTS) - outputs.keys():
+        (folder / name).unlink(missing_ok=True)
 
 
 def _outcome(job: Job) -> Point:

@@ -17,7 +17,7 @@ from jepagym.leaderboards.suite_board import SuiteRow, SuiteStanding, suite_tabl
 from jepagym.leaderboards.suites import Suite, SuiteSubmission, over_budget, read_any_submission, suite_named
 from jepagym.leaderboards.tables import Cell, Column, Table
 
-TOLERANCE = {"lpips": 1e-3}  # a network's output differs a little between machines; the other figures are exact
+TOLERANCE = {"lpips": 1e-3, "ssim": 1e-6}  # floats round differently between machines; the other figures are exact
 SHARES = ("mse", "pixel_accuracy")
 
 

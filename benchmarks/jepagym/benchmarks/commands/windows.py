@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset
 
+from jepagym.benchmarks.request import optional_path
+from jepagym.benchmarks.run_folder import AnyPath
 from jepagym.benchmarks.tracks.launch import open_track
 from jepagym.core.errors import require, require_whole
 from jepagym.core.presets import Settings
@@ -17,8 +18,9 @@ from jepagym.envs.world import MAX_HORIZON, FactorWorld, span
 class WindowDataset(Dataset[Any]):
     """Item i is the first `length` frames of the split's episode i, drawn on demand: uint8 `[length, H, W, 3]`.
 
-    `length` is two blocks by default. With `labels`, an item is `(frames, factors)`, and a model trained on them must
-    declare `uses_labels`. `settings` takes the `world.*` keys of `--set`.
+    `length` is two blocks by default. With `actions` or `labels`, an item is a tuple: the frames, the `length - 1`
+    actions between them, and the factors. A model trained on labels must declare `uses_labels`. `settings` takes the
+    `world.*` keys of `--set`. `data` is for the track `sequences`, whose training clips start at any frame.
     """
 
     def __init__(
@@ -30,21 +32,36 @@ class WindowDataset(Dataset[Any]):
         length: int | None = None,
         labels: bool = False,
         settings: Settings | None = None,
+        data: AnyPath | None = None,
+        actions: bool = False,
     ) -> None:
-        self.world = open_track(track, settings or {}).world
-        self.split, self.episodes, self.labels = check_split(split), episodes, labels
+        self.split, self.labels, self.actions = check_split(split), labels, actions
+        self.world = open_track(track, settings or {}, optional_path(data), split).world
         self.length = self.world.context + self.world.block if length is None else length
         require_whole("episodes", episodes, 1, 2**31)
         require_whole("length", self.length, 1, MAX_HORIZON)
         require(not labels or isinstance(self.world, FactorWorld), f"{track} has no factors. Use labels=False.")
+        require(not actions or self.world.action_space is not None, f"{track} has no actions. Use actions=False.")
+        self.episodes, extent = episodes, self.world.extent(self.split)
+        if self.split == "train":
+            self.world.training_episodes(np.arange(1), self.length)  # so that short recordings are refused now
+        elif extent is not None:
+            self.episodes = min(episodes, extent[0])
+            own = self.world.horizons(self.world.episodes(self.split, np.arange(self.episodes)))
+            most = self.world.context + (extent[1] if own is None else int(own.min()))
+            require(self.length <= most, f"An episode of {split} has only {most} frames. Lower length.")
 
     def __len__(self) -> int:
         return self.episodes
 
-    def __getitem__(self, index: int) -> Tensor | tuple[Tensor, Tensor]:
-        episode = self.world.episodes(self.split, np.array([range(self.episodes)[index]]))
-        frames = torch.from_numpy(self.world.clip(episode, 0, self.length)[0])
-        if self.labels and isinstance(self.world, FactorWorld):
-            events = self.world.events(episode, span(1, 0, self.length))
-            return frames, torch.from_numpy(events[0, :, : len(self.world.factors)])
-        return frames
+    def __getitem__(self, index: int) -> Any:
+        world, numbers = self.world, np.array([range(self.episodes)[index]])
+        is_train = self.split == "train"
+        episode = world.training_episodes(numbers, self.length) if is_train else world.episodes(self.split, numbers)
+        parts: list[Any] = [world.clip(episode, 0, self.length)]
+        if self.actions:
+            parts.append(world.actions(episode, span(1, 0, self.length - 1)))
+        if self.labels and isinstance(world, FactorWorld):
+            parts.append(world.events(episode, span(1, 0, self.length))[..., : len(world.factors)])
+        tensors = tuple(torch.from_numpy(part[0]) for part in parts)
+        return tensors if len(tensors) > 1 else tensors[0]

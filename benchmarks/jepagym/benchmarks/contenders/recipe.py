@@ -29,6 +29,7 @@ class DataConfig:
 @config
 class ScoringConfig:
     lpips: Literal["windows", "every_step", "off"] = "windows"  # the steps at which LPIPS is taken
+    ssim: Literal["windows", "every_step", "off"] = added("windows")  # the same; all steps up to a horizon of 100
     ceiling_steps: Annotated[int, Field(ge=1)] | None = None  # how far the ceiling is scored; null is the horizon
     watch: bool = added(True)  # log a short val rollout a few times during training
 

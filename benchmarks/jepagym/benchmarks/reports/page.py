@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from jepagym.benchmarks.reports.pictures import data_url
+from jepagym.benchmarks.reports.plots import Plot
+from jepagym.benchmarks.reports.references import references
 from jepagym.core import files
 from jepagym.leaderboards.schema import Results
 from jepagym.leaderboards.tables import Table
@@ -16,7 +20,13 @@ from jepagym.leaderboards.tables import Table
 @cache
 def _templates() -> Environment:
     loader = ChoiceLoader([PackageLoader(__package__), PackageLoader("jepagym.leaderboards")])
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates.globals |= {"static": _static, "captions": {}}
+    return templates
+
+
+def _static(name: str) -> Markup:
+    return Markup(resources.files("jepagym.leaderboards").joinpath("static", name).read_text(encoding="utf-8"))
 
 
 def render_report(
@@ -24,14 +34,18 @@ def render_report(
     results: Results,
     summary: Sequence[Table],
     details: Sequence[Table],
-    plots: Mapping[str, bytes],
+    plots: Mapping[str, Plot],
     template: str = "report.html",
     **values: Any,
 ) -> str:
-    """A run's report. Each plot is also written to the run's `pictures`, under its title, which must be ours."""
-    for title, png in plots.items():
-        files.write(folder / "pictures" / f"{title.lower().replace(' ', '_')}.png", png)
-    embedded = {title: data_url(png, "png") for title, png in plots.items()}
+    """A run's report. Each plot is also written to the run's `pictures`, under its title, which must be ours.
+
+    The BibTeX for its methods is written beside it.
+    """
+    for title, plot in plots.items():
+        plot.save(folder / "pictures" / title.lower().replace(",", "").replace(" ", "_"))
+    files.write(folder / "references.bib", references(results))
+    embedded = {title: data_url(plot.png, "png") for title, plot in plots.items()}
     return (
         _templates()
         .get_template(template)

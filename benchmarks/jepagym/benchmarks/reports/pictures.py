@@ -1,8 +1,8 @@
-"""Frames as pictures that can be embedded in a page."""
+"""Frames as pictures and animations."""
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,32 +10,55 @@ from PIL import Image, ImageDraw
 
 from jepagym.envs.world import Frames
 
+CAPTION, BORDER = 16, 3  # px
+SIDE = 128  # to which an animation's frames are enlarged
+WRONG = (220, 30, 30)
+
 
 def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def strip(frames: Frames) -> str:
-    """Frames side by side, with a white gap after each."""
-    gapped = np.pad(frames, [(0, 0), (0, 0), (0, 2), (0, 0)], constant_values=255)
-    return _embedded(Image.fromarray(np.hstack(list(gapped))), "png")
+def sheet(rows: Sequence[Frames], most_bytes: int) -> str:
+    """Each row's frames side by side, for a page to show one at a time. It is exact, unless that would be too large."""
+    image = Image.fromarray(np.vstack([np.hstack(list(frames)) for frames in rows]))
+    for kind, options in [("png", {}), *(("webp", {"quality": quality}) for quality in (90, 60, 20))]:
+        if len(content := _saved(image, kind, **options)) <= most_bytes:
+            break
+    return data_url(content, kind)
 
 
-def halves(frames: Frames) -> list[str]:
-    return [strip(half) for half in np.array_split(frames, min(2, len(frames)))]
+def animation(frames: Frames) -> bytes:
+    return _gif([Image.fromarray(frame) for frame in frames])
 
 
-def animation(frames: Frames, steps: Sequence[int]) -> str:
-    """A looping GIF at twice the size. Each frame is captioned with its step, which also keeps equal frames apart."""
-    images = []
-    for frame, step in zip(frames, steps, strict=True):
-        large = frame.repeat(2, axis=0).repeat(2, axis=1)
-        images.append(Image.fromarray(np.pad(large, [(0, 16), (0, 0), (0, 0)], constant_values=255)))
-        ImageDraw.Draw(images[-1]).text((2, len(large) + 2), f"step {step}", fill="black")
-    return _embedded(images[0], "gif", save_all=True, append_images=images[1:], duration=400, loop=0)
+def side_by_side(films: Mapping[str, Frames], steps: Sequence[int], wrong: Sequence[bool] | None = None) -> bytes:
+    """A looping GIF of captioned films. The last one is outlined at its `wrong` steps."""
+    height, width = next(iter(films.values())).shape[1:3]
+    scale = max(1, SIDE // max(height, width))
+    height, width, images = scale * height, scale * width, []
+    column = max(width, 96) + 2 * BORDER
+    for place, step in enumerate(steps):
+        image = Image.new("RGB", (column * len(films), height + 2 * BORDER + 2 * CAPTION), "white")
+        draw = ImageDraw.Draw(image)
+        if wrong and wrong[place]:
+            left = column * (len(films) - 1)
+            draw.rectangle((left, CAPTION, left + width + 2 * BORDER - 1, CAPTION + height + 2 * BORDER - 1), WRONG)
+            draw.text((left + BORDER, CAPTION + height + 2 * BORDER + 2), "wrong", fill=WRONG)
+        for number, (name, frames) in enumerate(films.items()):
+            large = Image.fromarray(frames[place]).resize((width, height), Image.Resampling.NEAREST)
+            image.paste(large, (number * column + BORDER, CAPTION + BORDER))
+            draw.text((number * column + BORDER, 2), name, fill="black")
+        draw.text((BORDER, CAPTION + height + 2 * BORDER + 2), f"step {step}", fill="black")
+        images.append(image)
+    return _gif([image.quantize(method=Image.Quantize.FASTOCTREE) for image in images])
 
 
-def _embedded(image: Image.Image, kind: str, **options: Any) -> str:
+def _gif(images: Sequence[Image.Image]) -> bytes:
+    return _saved(images[0], "gif", save_all=True, append_images=images[1:], duration=400, loop=0)
+
+
+def _saved(image: Image.Image, kind: str, **options: Any) -> bytes:
     content = io.BytesIO()
     image.save(content, kind, **options)
-    return data_url(content.getvalue(), kind)
+    return content.getvalue()

@@ -1,20 +1,24 @@
-"""Plots as PNG bytes. They use no pyplot, so they need no display and leave a user's own figures alone."""
+"""Plots, as PNG and as PDF. They use no pyplot, so they need no display and leave a user's own figures alone."""
 
 import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jepagym.core import files
 from jepagym.core.errors import printable
-from jepagym.leaderboards.site import COLOURS
+from jepagym.leaderboards.curves import COLOURS
 
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+STYLE |= {"pdf.fonttype": 42, "svg.fonttype": "none"}  # so that text stays text
 
 
 @dataclass(frozen=True)
@@ -34,35 +38,50 @@ class Estimate:
     interval: Sequence[float]
 
 
+@dataclass
+class Plot:
+    png: bytes = b""
+    pdf: bytes = b""
+
+    def save(self, stem: Path) -> None:
+        for kind, content in vars(self).items():
+            files.write(stem.with_name(f"{stem.name}.{kind}"), content)
+
+
 @contextmanager
-def panels(titles: Sequence[str], png: io.BytesIO, height: float = 2.9) -> Iterator[tuple[Figure, list[Axes]]]:
-    """A grid of titled axes, saved to `png` at the end of the block."""
+def panels(titles: Sequence[str], plot: Plot, height: float = 2.9) -> Iterator[tuple[Figure, list[Axes]]]:
+    """A grid of titled axes, saved in `plot` at the end of the block."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = math.ceil(len(titles) / columns)
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(max(4.2 * columns, 7), height * rows + 0.6), dpi=100, layout="constrained")
         yield figure, [figure.add_subplot(rows, columns, place + 1, title=title) for place, title in enumerate(titles)]
+        png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png")
+        figure.set_layout_engine("none")  # it is laid out by now
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        plot.png, plot.pdf = png.getvalue(), pdf.getvalue()
 
 
 def line_panels(
     lines: Mapping[str, Sequence[Line]], x_label: str, ticks: Sequence[str] | None = None, logarithmic: bool = False
-) -> bytes:
+) -> Plot:
     """A panel for each title. A name has the same colour in all of them. `ticks` names the places 0, 1, 2 and so on."""
-    png, handles = io.BytesIO(), {}
+    plot, handles = Plot(), {}
     names = list(dict.fromkeys(line.name for panel in lines.values() for line in panel))
-    with panels(list(lines), png) as (figure, all_axes):
+    with panels(list(lines), plot) as (figure, all_axes):
         for axes, panel in zip(all_axes, lines.values(), strict=True):
             for line in reversed(panel):  # so that the first is drawn on top
                 colour = COLOURS[names.index(line.name) % len(COLOURS)]
                 style = "none" if not line.joined else "--" if line.dashed else "-"
                 marker = "." if len(line.x) <= 12 or not line.joined else None
-                (handles[line.name],) = axes.plot(
-                    line.x, line.y, ls=style, color=colour, marker=marker, lw=2 - line.dashed
-                )
+                width = min(_width(line, panel), 10) - 0.6 * line.dashed
+                (handles[line.name],) = axes.plot(line.x, line.y, ls=style, color=colour, marker=marker, lw=width)
                 if line.band:
                     axes.fill_between(line.x, *line.band, color=colour, alpha=0.15, linewidth=0)
             axes.set(xlabel=printable(x_label), xscale="log" if logarithmic else "linear")
+            if logarithmic:
+                axes.xaxis.set(major_formatter="{x:,g}", minor_formatter="")
             if ticks:
                 axes.set_xticks(range(len(ticks)), [printable(tick) for tick in ticks])
             axes.grid(alpha=0.25)
@@ -71,14 +90,22 @@ def line_panels(
         figure.legend(
             [handles[name] for name in names], labels, loc="outside lower center", ncols=columns, frameon=False
         )
-    return png.getvalue()
+    return plot
 
 
-def interval_panels(estimates: Mapping[str, Sequence[Estimate]], x_label: str) -> bytes:
+def _width(line: Line, panel: Sequence[Line]) -> float:
+    """A line that earlier ones lie on is drawn wider than they are, so that each shows."""
+    values = np.concatenate([each.y for each in panel])
+    near = 0.01 * (np.nanmax(values) - np.nanmin(values)) + 1e-12 if len(values) else 0
+    earlier = [each for each in panel[: [id(each) for each in panel].index(id(line))] if len(each.y) == len(line.y) > 0]
+    return 1.6 + 2.2 * sum(float(np.mean(np.abs(np.subtract(each.y, line.y)) <= near)) > 0.5 for each in earlier)
+
+
+def interval_panels(estimates: Mapping[str, Sequence[Estimate]], x_label: str) -> Plot:
     """A panel for each title, with a point and an interval for each name, and a line at zero."""
-    png = io.BytesIO()
+    plot = Plot()
     names = list(dict.fromkeys(each.name for panel in estimates.values() for each in panel))
-    with panels(list(estimates), png, height=1 + 0.4 * len(names)) as (_, all_axes):
+    with panels(list(estimates), plot, height=1 + 0.4 * len(names)) as (_, all_axes):
         for axes, panel in zip(all_axes, estimates.values(), strict=True):
             for each in panel:
                 axes.plot(each.interval, [names.index(each.name)] * 2, color=COLOURS[0])
@@ -88,13 +115,13 @@ def interval_panels(estimates: Mapping[str, Sequence[Estimate]], x_label: str) -
             axes.set_yticks(range(len(names)), [printable(name)[:60] * leftmost for name in names])
             axes.set(xlabel=x_label, ylim=(len(names) - 0.5, -0.5))
             axes.locator_params(axis="x", nbins=4)
-    return png.getvalue()
+    return plot
 
 
-def heat_panels(grids: Mapping[str, Mapping[tuple[int, int], float]], y_label: str, x_label: str) -> bytes:
+def heat_panels(grids: Mapping[str, Mapping[tuple[int, int], float]], y_label: str, x_label: str) -> Plot:
     """A panel for each title, with a value written in each (row, column)."""
-    png = io.BytesIO()
-    with panels(list(grids), png, height=3.2) as (_, all_axes):
+    plot = Plot()
+    with panels(list(grids), plot, height=3.2) as (_, all_axes):
         for axes, grid in zip(all_axes, grids.values(), strict=True):
             rows, columns = (sorted(set(places)) for places in zip(*grid, strict=True))
             axes.imshow([[grid[row, column] for column in columns] for row in rows], cmap="Wistia", aspect="auto")
@@ -102,4 +129,4 @@ def heat_panels(grids: Mapping[str, Mapping[tuple[int, int], float]], y_label: s
                 axes.text(columns.index(column), rows.index(row), f"{value:.3g}", ha="center", va="center")
             axes.set(xticks=range(len(columns)), xticklabels=columns, xlabel=x_label)
             axes.set(yticks=range(len(rows)), yticklabels=rows, ylabel=y_label)
-    return png.getvalue()
+    return plot

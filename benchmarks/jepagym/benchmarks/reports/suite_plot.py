@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from jepagym.benchmarks.reports.plots import STYLE
 from jepagym.core.errors import printable, require
 from jepagym.core.files import atomic
-from jepagym.leaderboards.site import COLOURS
+from jepagym.leaderboards.curves import COLOURS
 from jepagym.leaderboards.suite_board import SuiteRow, in_order
 from jepagym.leaderboards.suites import MOST_FLOPS
 

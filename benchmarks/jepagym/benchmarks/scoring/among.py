@@ -1,4 +1,4 @@
-"""Means among the episodes that have a value, for a metric that only a success has."""
+"""Means among the episodes that have a value, as where only a success has one, or only a long episode."""
 
 from collections.abc import Sequence
 
@@ -17,9 +17,18 @@ def metric(values: Floats, clusters: NDArray[np.int64], steps: Sequence[int]) ->
     totals, counts = np.nan_to_num(values), np.isfinite(values).astype(np.float64)
     for sums in (totals, counts):
         sums[..., 0] = sums[..., 1:].sum(axis=-1)
+    return _ratios(totals, counts, clusters, steps)
+
+
+def by_column(values: Floats, clusters: NDArray[np.int64], steps: Sequence[int]) -> Metric:
+    """The same, with column 0 as it is."""
+    return _ratios(np.nan_to_num(values), np.isfinite(values).astype(np.float64), clusters, steps)
+
+
+def _ratios(totals: Floats, counts: Floats, clusters: NDArray[np.int64], steps: Sequence[int]) -> Metric:
     above, below = (bootstrap.resampled_means(sums, clusters) for sums in (totals, counts))  # with the same draws
     figures = []
-    for column in range(values.shape[-1]):
+    for column in range(totals.shape[-1]):
         total, count, drawn = totals[..., column].sum(axis=1), counts[..., column].sum(axis=1), below[:, column] > 0
         if not count.any():
             figures.append(Figure())

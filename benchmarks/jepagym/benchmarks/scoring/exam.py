@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jepagym.benchmarks.scoring import bootstrap
+from jepagym.benchmarks.scoring import among, bootstrap
 from jepagym.benchmarks.scoring.bootstrap import Floats
+from jepagym.benchmarks.scoring.films import Film
 from jepagym.benchmarks.scoring.judges import Judge, SameEvent
 from jepagym.core.errors import require, require_whole
 from jepagym.envs.world import MAX_HORIZON, DrawingWorld, FactorWorld, Frames, Ints, PaletteWorld, Split, World, span
@@ -23,7 +25,7 @@ WINDOW = 10
 REPORTED_STEPS = (10, 20, 50, 100, 200, 400, 800, 1000)
 UNREADABLE = -1
 BATCH_STEPS = 100_000  # judged at a time
-KEPT_STEPS = 300_000  # an exam up to this size keeps its true events
+KEPT_STEPS = 300_000  # an exam up to this size keeps its true events, and each episode's value at each step
 
 
 @dataclass
@@ -33,8 +35,9 @@ class Scores:
     summaries: dict[str, Floats]  # [episodes, 1 + windows]: the mean, then each window; NaN where not computed
     curves: dict[str, Floats]  # [horizon]: the mean over episodes
     readouts: Readouts | None = None  # [episodes, horizon, columns]
-    samples: Frames | None = None  # the first episodes' frames at `Exam.sample_steps`
+    films: dict[str, Film] = field(default_factory=dict)  # of the worst episode, and of a typical one
     diverged: dict[int, int] = field(default_factory=dict)  # from an episode to its first step that isn't finite
+    by_step: dict[str, NDArray[Any]] = field(default_factory=dict)  # [episodes, horizon], if `Exam.keeps_steps`
 
 
 class _Answers:
@@ -43,6 +46,7 @@ class _Answers:
     def __init__(self, world: World, split: Split, count: int, horizon: int) -> None:
         self.world, self.horizon, self.episodes = world, horizon, world.episodes(split, np.arange(count))
         self._events: dict[int, Ints] = {}
+        self._batch = max(1, BATCH_STEPS // horizon)
 
     @cached_property
     def clusters(self) -> Ints:
@@ -54,16 +58,27 @@ class _Answers:
 
     def events(self) -> Iterator[tuple[slice, Ints]]:
         """Batches of episodes, each with its true events `[columns, episodes, horizon]`."""
-        world, batch = self.world, max(1, BATCH_STEPS // self.horizon)
-        assert isinstance(world, FactorWorld)
-        for first in range(0, len(self.episodes), batch):
-            part, events = slice(first, first + batch), self._events.get(first)
-            if events is None:
-                times = span(len(self.episodes[part]), world.context, world.context + self.horizon)
-                events = np.ascontiguousarray(np.moveaxis(world.events(self.episodes[part], times), -1, 0))
-            if len(self.episodes) * self.horizon <= KEPT_STEPS:
-                self._events[first] = events
-            yield part, events
+        for first in range(0, len(self.episodes), self._batch):
+            yield slice(first, first + self._batch), self._batch_events(first)
+
+    def events_of(self, number: int, steps: int) -> Ints:
+        """`[columns, 1, steps]`"""
+        if len(self.episodes) * self.horizon > KEPT_STEPS:
+            return self._drawn(self.episodes[number, None], steps)
+        return self._batch_events(number - number % self._batch)[:, number % self._batch, None, :steps]
+
+    def _batch_events(self, first: int) -> Ints:
+        events = self._events.get(first)
+        if events is None:
+            events = self._drawn(self.episodes[first : first + self._batch], self.horizon)
+        if len(self.episodes) * self.horizon <= KEPT_STEPS:
+            self._events[first] = events
+        return events
+
+    def _drawn(self, episodes: Ints, steps: int) -> Ints:
+        assert isinstance(self.world, FactorWorld)
+        times = span(len(episodes), self.world.context, self.world.context + steps)
+        return np.ascontiguousarray(np.moveaxis(self.world.events(episodes, times), -1, 0))
 
 
 _shared_answers = lru_cache(maxsize=1)(_Answers)  # a board's files all sat the same exam
@@ -115,9 +130,24 @@ class Exam:
         return [slice(max(step - WINDOW, 0), step) for step in self.steps]
 
     @cached_property
-    def sample_steps(self) -> list[int]:
-        """The early and late steps that reports show."""
-        return sorted({*range(1, min(self.horizon, 10) + 1), *range(max(self.horizon - 9, 1), self.horizon + 1)})
+    def horizons(self) -> Ints | None:
+        """How far each episode is scored, in a world whose episodes differ in that."""
+        own = self.world.horizons(self.episodes)
+        return None if own is None else np.minimum(own, self.horizon)
+
+    def horizon_of(self, numbers: Sequence[int]) -> int:
+        return self.horizon if self.horizons is None else int(self.horizons[list(numbers)].max())
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many episodes reach each step."""
+        if self.horizons is None:
+            return np.full(self.horizon, self.count)
+        return np.bincount(self.horizons, minlength=self.horizon + 1)[::-1].cumsum()[::-1][1:]
+
+    @property
+    def keeps_steps(self) -> bool:
+        return self.count * self.horizon <= KEPT_STEPS
 
     @cached_property
     def takes_shortcuts(self) -> bool:
@@ -139,10 +169,17 @@ class Exam:
         """From a value for each step `[..., horizon]`, the mean and each window's mean."""
         return np.stack([values[..., part].mean(axis=-1) for part in [slice(None), *self.windows]], axis=-1)
 
+    def right_steps(self, number: int, readouts: Readouts) -> NDArray[np.bool_]:
+        """For one episode's readouts `[steps, columns]`, from its first step on."""
+        assert isinstance(self.world, FactorWorld)
+        episode, events = self.episodes[number, None], self._answers.events_of(number, len(readouts))
+        return next(iter(self.judge.verdict(self.world, episode, readouts.T[:, None], events).by_step.values()))[0]
+
     def scores(self, readouts: Readouts) -> Scores:
         """The judge's metrics and the survival, which need only the readouts."""
         summaries: dict[str, list[Floats]] = {}
         curves: dict[str, Floats] = {}
+        by_step: dict[str, list[NDArray[np.bool_]]] = {}
         survival = []
         assert isinstance(self.world, FactorWorld)
         for part, events in self._answers.events():
@@ -152,6 +189,8 @@ class Exam:
             for name, right in verdict.by_step.items():
                 summaries.setdefault(name, []).append(self.summarise(right))
                 curves[name] = curves.get(name, 0) + right.sum(axis=0, dtype=np.float64)
+                if self.keeps_steps:
+                    by_step.setdefault(name, []).append(right)
             right = next(iter(verdict.by_step.values()))
             survival.append(np.where(right.all(axis=1), self.horizon, right.argmin(axis=1)).astype(np.float64))
         summaries["survival"] = [part[:, None] for part in survival]
@@ -159,12 +198,14 @@ class Exam:
             {name: np.concatenate(parts) for name, parts in summaries.items()},
             {name: total / self.count for name, total in curves.items()},
             readouts,
+            by_step={name: np.concatenate(parts) for name, parts in by_step.items()},
         )
 
     def metrics(self, seeds: Sequence[Scores], chosen: NDArray[np.bool_] | slice = slice(None)) -> dict[str, Metric]:
         """Figures over the `chosen` episodes of several seeds."""
         stacked = {name: np.stack([seed.summaries[name][chosen] for seed in seeds]) for name in seeds[0].summaries}
-        return {name: bootstrap.metric(values, self.clusters[chosen], self.steps) for name, values in stacked.items()}
+        metric = bootstrap.metric if self.horizons is None else among.by_column
+        return {name: metric(values, self.clusters[chosen], self.steps) for name, values in stacked.items()}
 
     @cached_property
     def _answers(self) -> _Answers:

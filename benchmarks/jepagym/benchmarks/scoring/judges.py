@@ -56,7 +56,7 @@ class SameLaw(SameEvent):
     """For a world of chance: a rollout's patterns of moves should be as frequent as the law makes them."""
 
     left_out = dict.fromkeys(
-        ("event_accuracy", "pixel_accuracy", "mse", "lpips"),
+        ("event_accuracy", "pixel_accuracy", "mse", "psnr", "ssim", "lpips"),
         "The future is drawn by chance, so a perfect model too would miss the one that happened.",
     )
     fewest_steps = PATTERN_MOVES

@@ -28,7 +28,7 @@ KEYED = (
     *("batch_size", "data", "lpips_weights", "device", "settings", "reuse_plugins", "tensorboard", "out"),
     "shared_stages",
 )
-WITHOUT_EFFECT = ("reuse_plugins", "tensorboard", "device", "batch_size", "workers", "dry_run")  # on any figure
+WITHOUT_EFFECT = ("reuse_plugins", "tensorboard", "wandb", "device", "batch_size", "workers", "dry_run")  # on figures
 
 
 @dataclass(frozen=True)

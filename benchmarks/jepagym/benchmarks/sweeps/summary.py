@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jepagym.benchmarks.reports.plots import Line, line_panels
+from jepagym.benchmarks.reports.plots import Line, Plot, line_panels
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.sweeps.jobs import Grid
 from jepagym.leaderboards.schema import Entry, Metric
@@ -59,7 +59,7 @@ def csv_rows(grid: Grid, points: Sequence[Point]) -> Iterator[Sequence[object]]:
                     yield [*place, entry.name, name, step, figure.mean, *bounds, point.run.folder.name, None]
 
 
-def plot(grid: Grid, points: Sequence[Point]) -> bytes | None:
+def plot(grid: Grid, points: Sequence[Point]) -> Plot | None:
     """The ranked figure against the first key, with a line for each model and each value of the other keys."""
     (key, values), column = next(iter(grid.items())), _columns(points)[0]
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)

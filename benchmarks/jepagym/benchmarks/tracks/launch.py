@@ -18,6 +18,7 @@ from jepagym.core.errors import InputError, require
 from jepagym.core.plugins import is_live, resolve
 from jepagym.core.presets import Settings
 from jepagym.core.recipes import Use
+from jepagym.core.trackers import wandb_run
 from jepagym.envs import ControlWorld, World, random_play
 
 
@@ -99,5 +100,16 @@ def carry_out(track: Any, request: Request) -> Run:
     keep_freed_memory()
     with distributed.joined(pick_device(request.device)):
         finished = chosen.run(replace(request, live_track=is_live(track)))
+        if finished and request.wandb:
+            _log_results(finished)
         folder = distributed.agreed(finished and finished.folder)
         return finished or open_run(folder)
+
+
+def _log_results(run: Run) -> None:
+    for entry in (entry for entry in run.results.entries if entry.kind != "reference"):
+        config = run.results.conditions().model_dump() | {"model": entry.name, "seeds": entry.seeds}
+        with wandb_run(run.folder, entry.name, config, run.folder) as logged:
+            logged.summary.update(
+                {name if step is None else f"{name}@{step}": figure.mean for name, step, figure in entry.figures()}
+            )

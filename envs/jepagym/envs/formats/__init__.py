@@ -6,10 +6,19 @@ from pathlib import Path
 
 from jepagym.core.errors import require
 from jepagym.core.files import is_litter
-from jepagym.envs.formats import arrays, pngs
-from jepagym.envs.formats.base import Format, StoredEpisode
+from jepagym.envs.formats import arrays, gifs, hdf5, lerobot, minari_sets, pictures, videos
+from jepagym.envs.formats.base import Format, Reading, StoredEpisode
 
-FORMATS: dict[str, Format] = {"npz": arrays, "png": pngs}
+# A path is of the first format that finds episodes in it. Any other folder is one of pictures, so those come last.
+FORMATS: dict[str, Format] = {
+    "arrays": arrays,
+    "hdf5": hdf5,
+    "video": videos,
+    "gif": gifs,
+    "minari": minari_sets,
+    "lerobot": lerobot,
+    "pictures": pictures,
+}
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"  # an export's manifest has this name until its last episode is written
 
@@ -18,31 +27,50 @@ def episode_stem(number: int) -> str:
     return f"episode_{number:05d}"
 
 
-def list_episodes(folder: Path) -> list[StoredEpisode]:
-    require(folder.is_dir(), f"{folder} is not a folder. Check the path.")
+def list_episodes(path: Path, reading: Reading = Reading(), mixed: bool = False) -> list[StoredEpisode]:  # noqa: B008
+    """Those of a file, of a folder that is one data set, or of a folder's members in the order of their names.
+
+    Where a folder has arrays or PNG folders, only those are read unless `mixed`: a video beside them is often a preview.
+    """
+    require(path.exists(), f"{path} is not there. Check the path.")
     require(
-        not (folder / UNFINISHED).exists(),
-        f"{folder} is an export that was stopped before its end. Give the same `jepagym export` again to finish it.",
+        not (path / UNFINISHED).exists(),
+        f"{path} is an export that was stopped before its end. Give the same command again to finish it.",
     )
-    paths = (path for path in sorted(folder.iterdir()) if not is_litter(path))
-    return [episode for path in paths for each in FORMATS.values() for episode in each.episodes(path)]
+    members = [each for each in sorted(path.iterdir()) if not is_litter(each)] if path.is_dir() else []
+    plain = [each for each in members if _is_plain(each)]
+    if not plain and (own := _episodes(path, reading, [name for name in FORMATS if name != "pictures"])):
+        return own
+    return [episode for each in (members if mixed else plain or members) for episode in _episodes(each, reading)]
 
 
-def unread(folder: Path, episodes: Sequence[StoredEpisode]) -> Iterator[Path]:
-    """Whatever is in the folder, and is no part of these episodes."""
-    taken = {episode.path for episode in episodes}
-    for path in sorted(folder.iterdir()):
-        if path not in taken:
-            yield path
-        elif path.is_dir():
-            yield from (part for part in sorted(path.iterdir()) if part.suffix.lower() != ".png")
+def _episodes(path: Path, reading: Reading, formats: Sequence[str] = tuple(FORMATS)) -> list[StoredEpisode]:
+    return next(filter(None, (list(FORMATS[name].episodes(path, reading)) for name in formats)), [])
+
+
+def _is_plain(path: Path) -> bool:
+    if path.is_dir():
+        return any(part.suffix.lower() == ".png" and not is_litter(part) for part in path.iterdir())
+    return path.suffix.lower() in (".npy", ".npz")
+
+
+def unread(path: Path, episodes: Sequence[StoredEpisode]) -> Iterator[Path]:
+    """Whatever is in a folder, and is no part of these episodes."""
+    taken = {episode.path: episode for episode in episodes}
+    for member in sorted(path.iterdir()) if path not in taken else []:
+        episode = taken.get(member)
+        if episode is None:
+            yield member
+        elif isinstance(episode, pictures.PictureFolder):
+            yield from (part for part in sorted(member.iterdir()) if part.suffix.lower() not in episode.suffixes)
 
 
 def find_episodes(folder: Path) -> dict[int, StoredEpisode]:
-    """The files named `episode_<number>`, by number."""
+    """The predictions named `episode_<number>`, by number."""
+    require(folder.is_dir(), f"{folder} is not a folder. Check the path.")
     found: dict[int, StoredEpisode] = {}
-    for file in list_episodes(folder):
-        if match := re.fullmatch(r"episode_([0-9]+)(\.np[yz])?", file.path.name, re.IGNORECASE):
+    for file in list_episodes(folder, Reading(strict=True)):
+        if match := re.fullmatch(r"episode_([0-9]+)(\.\w+)?", file.path.name, re.IGNORECASE):
             other = found.setdefault(int(match[1]), file)
-            require(other is file, f"{other.path} and {file.path} are the same episode. Keep one.")
+            require(other is file, f"{other.name} and {file.name} are the same episode. Keep one.")
     return found

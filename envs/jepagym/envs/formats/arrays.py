@@ -1,9 +1,12 @@
-"""An episode as one array, in an `.npz` or an `.npy`."""
+"""NumPy's `.npz` and `.npy`: an array is one episode, or many."""
 
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,19 +16,37 @@ from numpy.typing import NDArray
 
 from jepagym.core.errors import require
 from jepagym.core.files import atomic
-from jepagym.envs.formats.base import reading
-from jepagym.envs.world import Frames
+from jepagym.envs.formats.base import Episode, Reading, StoredEpisode, as_rgb, frame_size, page_ranges, readable
 
 
-def episodes(path: Path) -> Iterator["ArrayFile"]:
-    if path.suffix.lower() in (".npz", ".npy") and not path.is_dir():
-        yield ArrayFile(path)
-
-
-def write_npz(stem: Path, frames: Frames, factors: Mapping[str, NDArray[Any]]) -> None:
-    arrays: dict[str, Any] = {"frames": frames} | (
-        {"factors": np.stack(list(factors.values()), axis=1)} if factors else {}
+def episodes(path: Path, reading: Reading) -> Iterator[StoredEpisode]:
+    if path.suffix.lower() not in (".npz", ".npy") or path.is_dir():
+        return
+    file = ArrayFile(path, reading.camera)
+    if reading.strict:
+        yield Alone(file, as_stored=True)
+        return
+    shape = file.header[0]
+    as_one, as_many = frame_size(shape[1:]), frame_size(shape[2:])
+    require(as_one or as_many, f"{path} has the shape {shape}. Save [frames, height, width] with 1 or 3 channels.")
+    if as_one and not (as_many and reading.layout and shape[-1] != 3):
+        yield Alone(file)
+        return
+    require(
+        reading.layout,
+        f"{path} has the shape {shape}: {shape[0]} episodes of {shape[1]} frames, or {shape[1]} of {shape[0]}, as in "
+        "Moving MNIST. Say which, with --set world.layout=episode_first or world.layout=time_first.",
     )
+    axis = int(reading.layout == "time_first")
+    yield from (Among(file, axis, number) for number in range(shape[axis]))
+
+
+def write(stem: Path, episode: Episode) -> None:
+    arrays: dict[str, Any] = {"frames": episode.frames}
+    if episode.actions is not None:
+        arrays["actions"] = episode.actions
+    if episode.factors:
+        arrays["factors"] = np.stack([*episode.factors.values()], axis=1)
     with atomic(stem.with_suffix(".npz")) as draft:
         np.savez_compressed(draft, **arrays)
 
@@ -33,31 +54,105 @@ def write_npz(stem: Path, frames: Frames, factors: Mapping[str, NDArray[Any]]) -
 @dataclass(frozen=True)
 class ArrayFile:
     path: Path
+    camera: str | None
 
-    def shape(self) -> tuple[int, ...]:
-        with reading(self.path), self._array_stream() as stream:
+    @cached_property
+    def header(self) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+        """The shape, whether the order is Fortran's, the type, and where the values begin."""
+        with self.stream() as stream:
             old = npy.read_magic(stream) == (1, 0)
-            shape, _, dtype = npy.read_array_header_1_0(stream) if old else npy.read_array_header_2_0(stream)
+            shape, fortran, dtype = npy.read_array_header_1_0(stream) if old else npy.read_array_header_2_0(stream)
+            offset = stream.tell()
         require(not dtype.hasobject, f"{self.path} holds pickled objects, which are never loaded. Save a plain array.")
         require(
             dtype == np.uint8 or dtype.kind == "f",
             f"{self.path} has type {dtype}. Save uint8 in 0..255, or floats in [0, 1].",
         )
-        return shape
+        return shape, fortran, dtype, offset
 
-    def read(self, steps: int | None = None) -> NDArray[Any]:
-        with reading(self.path), self._array_stream() as stream:
-            return npy.read_array(stream, allow_pickle=False)[:steps]
+    def part(self, key: Any) -> NDArray[Any]:
+        """Mapped afresh each time, so that what has been read doesn't stay in this process's memory."""
+        shape, fortran, dtype, offset = self.header
+        with readable(self.path):
+            source: Any = self.path if self.path.suffix.lower() == ".npy" else self._unpacked
+            return np.array(np.memmap(source, dtype, "r", offset, shape, "F" if fortran else "C")[key])
+
+    @cached_property
+    def actions(self) -> NDArray[Any] | None:
+        if self.path.suffix.lower() == ".npy":
+            return None
+        with readable(self.path), np.load(self.path) as archive:
+            return next((archive[name] for name in ("actions", "action") if name in archive), None)
 
     @contextmanager
-    def _array_stream(self) -> Iterator[IO[bytes]]:
+    def stream(self) -> Iterator[IO[bytes]]:
         if self.path.suffix.lower() == ".npy":
-            with self.path.open("rb") as stream:
+            with readable(self.path), self.path.open("rb") as stream:
                 yield stream
             return
-        with zipfile.ZipFile(self.path) as archive:
-            names = archive.namelist()
-            usable = "frames.npy" in names or len(names) == 1
-            require(usable, f"{self.path} holds {len(names)} arrays, and none is named 'frames'. Use that key.")
-            with archive.open("frames.npy" if "frames.npy" in names else names[0]) as stream:
+        with readable(self.path), zipfile.ZipFile(self.path) as archive:
+            names, wanted = archive.namelist(), f"{self.camera or 'frames'}.npy"
+            require(
+                wanted in names or len(names) == 1,
+                f"{self.path} holds {len(names)} arrays, and none is named {wanted[:-4]!r}. Use that key, or for "
+                "recordings name another with --set world.camera=KEY.",
+            )
+            with archive.open(wanted if wanted in names else names[0]) as stream:
                 yield stream
+
+    @cached_property
+    def _unpacked(self) -> IO[bytes]:
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        with self.stream() as stream:
+            shutil.copyfileobj(stream, unpacked)
+        unpacked.flush()
+        return unpacked
+
+
+class Alone(StoredEpisode):
+    def __init__(self, file: ArrayFile, as_stored: bool = False) -> None:
+        self.file, self.path, self.as_stored = file, file.path, as_stored
+
+    def shape(self) -> tuple[int, ...]:
+        shape = self.file.header[0]
+        return shape if self.as_stored else (shape[0], *(frame_size(shape[1:]) or ()), 3)
+
+    def pages(self) -> Iterator[NDArray[Any]]:
+        shape, fortran, dtype, offset = self.file.header
+        if fortran:
+            yield as_rgb(ArrayFile(self.path, self.file.camera).part(...))
+            return
+        with self.file.stream() as stream:
+            stream.read(offset)
+            for first, end in page_ranges(shape):
+                content = stream.read((end - first) * dtype.itemsize * int(np.prod(shape[1:])))
+                yield as_rgb(np.frombuffer(content, dtype).reshape(end - first, *shape[1:]))
+
+    def actions(self) -> NDArray[Any] | None:
+        return self.file.actions
+
+
+class Among(StoredEpisode):
+    def __init__(self, file: ArrayFile, axis: int, number: int) -> None:
+        self.file, self.path, self.axis, self.number = file, file.path, axis, number
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} (episode {self.number})"
+
+    def shape(self) -> tuple[int, ...]:
+        shape = self.file.header[0]
+        return shape[1 - self.axis], *(frame_size(shape[2:]) or ()), 3
+
+    def pages(self) -> Iterator[NDArray[Any]]:
+        for first, end in page_ranges(self.shape()):
+            key = (slice(first, end), self.number) if self.axis else (self.number, slice(first, end))
+            yield as_rgb(self.file.part(key))
+
+    def actions(self) -> NDArray[Any] | None:
+        actions, count = self.file.actions, self.file.header[0][self.axis]
+        if actions is None:
+            return None
+        fits = actions.ndim >= 2 and actions.shape[self.axis] == count
+        require(fits, f"{self.path} has {count} episodes, and actions of shape {actions.shape}. Lay both out alike.")
+        return actions.take(self.number, axis=self.axis)

@@ -1,34 +1,81 @@
 """What a format gives, and what all formats check."""
 
+import importlib
 import zipfile
 import zlib
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jepagym.core.errors import InputError, require
+from jepagym.core.errors import InputError, require, unknown
 from jepagym.envs.world import Frames
 
+PAGE_VALUES = 2**25  # read at a time, so that no episode has to fit in memory
 
-class StoredEpisode(Protocol):
+
+@dataclass(frozen=True)
+class Reading:
+    """The choices that a file can't make for itself. Each is a `world.*` setting."""
+
+    camera: str | None = None
+    layout: Literal["time_first", "episode_first"] | None = None  # of an array with many episodes
+    strict: bool = False  # for predictions: an episode is [steps, height, width, 3], and no frame's number is skipped
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One to be written."""
+
+    frames: Frames
+    factors: Mapping[str, NDArray[Any]]
+    actions: NDArray[Any] | None  # actions[t] leads from frame t to frame t + 1
+
+
+class StoredEpisode(ABC):
+    path: Path  # the file or folder that holds it, perhaps among others
+
     @property
-    def path(self) -> Path: ...
+    def name(self) -> str:
+        """For messages."""
+        return str(self.path)
 
+    @property
+    def lossy(self) -> str | None:
+        """What may have changed its pixels when it was written, if anything."""
+        return None
+
+    @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """From the header alone, so a whole folder can be checked before any of it is loaded."""
+        """`(frames, height, width, 3)`, without decoding, so that a whole folder can be checked before any is loaded."""
+
+    @abstractmethod
+    def pages(self) -> Iterator[NDArray[Any]]:
+        """Its frames, some at a time, as uint8 or floats `[T, height, width, 3]`."""
+
+    def actions(self) -> NDArray[Any] | None:
+        """As they are stored, one row a step."""
+        return None
 
     def read(self, steps: int | None = None) -> NDArray[Any]:
         """The first `steps` frames, or all of them."""
+        pages: list[NDArray[Any]] = []
+        for page in self.pages():
+            pages.append(page)
+            if steps is not None and sum(map(len, pages)) >= steps:
+                break
+        return (pages[0] if len(pages) == 1 else np.concatenate(pages))[:steps]
 
 
 class Format(Protocol):
     """A module of this package."""
 
-    def episodes(self, path: Path) -> Iterator[StoredEpisode]:
+    def episodes(self, path: Path, reading: Reading) -> Iterator[StoredEpisode]:
         """Those in a file or folder, or none if it is of another format."""
 
 
@@ -47,11 +94,57 @@ def as_uint8(frames: NDArray[Any], source: str, first_step: int = 1) -> Frames:
     return np.asarray(np.rint(scaled, out=scaled), np.uint8)
 
 
+def frame_size(shape: Sequence[int]) -> tuple[int, int] | None:
+    """The height and width of a frame that is grey, channels last or channels first. None if it can be no frame."""
+    if len(shape) == 3 and shape[2] in (1, 3):
+        shape = shape[:2]
+    elif len(shape) == 3 and shape[0] in (1, 3):
+        shape = shape[1:]
+    return (int(shape[0]), int(shape[1])) if len(shape) == 2 else None
+
+
+def as_rgb(frames: NDArray[Any]) -> NDArray[Any]:
+    """From frames of any shape that `frame_size` knows, to `[T, height, width, 3]`."""
+    if frames.ndim == 3:
+        frames = frames[..., None]
+    elif frames.shape[3] not in (1, 3):
+        frames = np.moveaxis(frames, 1, 3)
+    return frames.repeat(3, axis=3) if frames.shape[3] == 1 else frames
+
+
+def page_ranges(shape: Sequence[int]) -> Iterator[tuple[int, int]]:
+    size = max(1, PAGE_VALUES // max(1, int(np.prod(shape[1:]))))
+    return ((first, min(first + size, shape[0])) for first in range(0, shape[0], size))
+
+
+def chosen_camera(cameras: Iterable[str], reading: Reading, path: Path) -> str:
+    """The only one, or the one that is named, in whole or by its last part."""
+    names = list(cameras)
+    require(names, f"{path} has no frames: nothing in it has the shape of images. Record them, or name another file.")
+    if reading.camera is None:
+        require(len(names) == 1, f"{path} has the cameras {', '.join(names)}. Choose with --set world.camera=NAME.")
+        return names[0]
+    found = [name for name in names if name == reading.camera]
+    found = found or [name for name in names if name.replace("/", ".").endswith(f".{reading.camera}")]
+    if len(found) != 1:
+        raise unknown(f"world.camera of {path}:", reading.camera, names)
+    return found[0]
+
+
+def extra(module: str, name: str, path: Path | str) -> Any:
+    """A library that only some users need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"{path} needs {module}. Install it: pip install 'jepagym[{name}]'.") from None
+
+
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def readable(path: Path | str, *also: type[Exception]) -> Iterator[None]:
+    """`also` are a library's own errors for a bad file."""
     try:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error, *also) as error:
         raise InputError(f"{path} is truncated, damaged or of another format ({error}). Write it again.") from None

@@ -1,6 +1,6 @@
 """After LeWorldModel: an encoder and a predictor trained together, which SIGReg keeps from collapse.
 
-The paper's model is `inverse=0`, `sigreg=0.09` and `replay=0`. The rest is ours, and acts only where there are actions.
+The paper's model is `inverse=0`, `sigreg=0.09` and `replay=0`. The rest is ours.
 """
 
 import torch
@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from jepagym.core.actions import action_size, action_vectors
-from jepagym.core.config import config
+from jepagym.core.config import added, config
 from jepagym.core.interfaces import Clip, Losses, Spec
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.time_distance import TimeDistance
@@ -27,6 +27,7 @@ class LeWMConfig:
     sigreg: NonNegativeFloat = 0.03  # the weight of SIGReg
     inverse: NonNegativeFloat = 10.0  # the weight of predicting the action from two embeddings
     replay: NonNegativeInt = 384  # recent transitions a step, from which the predictor and the cost learn
+    noise: NonNegativeFloat = added(0.0)  # std on the predictor's inputs in training, so that a rollout forgives errors
     learned_cost: bool = True  # plan by the time between states, and not the straight line alone; needs replay
     train: TrainConfig = TrainConfig(steps=1800, batch_size=40, lr=4e-3, betas=(0.9, 0.95), precision="float32")
 
@@ -64,7 +65,8 @@ class LeWM(nn.Module):
         states = embeddings[:, :-1].unfold(1, self.context, 1).transpose(2, 3).flatten(0, 1)
         targets = embeddings[:, self.context :].flatten(0, 1)
         actions = None if clip.actions is None else clip.actions[:, self.context - 1 :].flatten(0, 1)
-        inputs = self._inputs(states, actions)
+        noise = self.settings.noise * torch.randn_like(states) if self.settings.noise else 0
+        inputs = self._inputs(states + noise, actions)
         terms = {
             "prediction": F.mse_loss(self._predict(inputs), targets),
             "sigreg": self.settings.sigreg * sigreg(embeddings.transpose(0, 1)),

@@ -1,28 +1,34 @@
 """`report.html` for a planning run."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from jepagym.benchmarks.reports.page import render_report
-from jepagym.benchmarks.reports.pictures import data_url
+from jepagym.benchmarks.reports.pictures import data_url, side_by_side
 from jepagym.benchmarks.reports.plots import Line, line_panels
 from jepagym.benchmarks.tracks.planning import tables
 from jepagym.benchmarks.tracks.planning.films import Film
 from jepagym.core import files
 from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.tables import label
+from jepagym.leaderboards.tables import Column, label
 
 MARGIN, CAPTION, GAP = 56, 14, 3  # px
 
 
 def render(results: Results, films: Mapping[str, Sequence[Film]], folder: Path) -> str:
-    """The first model's success is also left as `pictures/plan.png`."""
+    """The first model's success is also left as `pictures/plan.png`, and its first film as `rollout.gif`."""
     pictures = {name: [(film, picture(film)) for film in own] for name, own in films.items()}
     if successes := [png for own in pictures.values() for film, png in own if film.reached]:
         files.write(folder / "pictures" / "plan.png", successes[0])
+    for film in [film for own in films.values() for film in own][:1]:
+        shown = {"happened": film.happened} | ({} if film.imagined is None else {"imagined": film.imagined})
+        shown["goal"] = np.stack([film.goal] * len(film.steps))
+        files.write(folder / "pictures" / "rollout.gif", side_by_side(shown, film.steps))
     panels = {label(name): [_line(entry, name) for entry in results.entries] for name in ("success", "spl", "regret")}
     curves = line_panels(panels, "distance to the goal", [str(each) for each in tables.distances(results)])
     return render_report(
@@ -32,8 +38,23 @@ def render(results: Results, films: Mapping[str, Sequence[Film]], folder: Path) 
         tables.details(results),
         {"By distance": curves},
         "planning.html",
+        findings=list(_findings(results)),
         films={name: [(film, data_url(png, "png")) for film, png in own] for name, own in pictures.items()},
     )
+
+
+def _findings(results: Results) -> Iterator[str]:
+    yield (
+        f"Each model planned its way to {results.episodes} goals at each distance. The measure is SPL: the share of "
+        "goals reached, each weighted by the best number of steps over the number taken."
+    )
+    for entry in (entry for entry in results.entries if entry.kind != "reference"):
+        spl, success = (Column(name).cell(entry).text for name in ("spl", "success"))
+        blame: Any = entry.diagnostics.get("blame", {})
+        shares = blame.get("shares", {})
+        part = max(shares, key=shares.get, default=None)
+        fault = f" On val, most of its failures are the fault of its {part}." if part and shares[part] > 0.02 else ""
+        yield f"{entry.name} has an SPL of {spl}, and reaches a share of {success} of its goals.{fault}"
 
 
 def picture(film: Film) -> bytes:

@@ -47,7 +47,7 @@ class Prepared:
 
 def prepare(track: PlanningTrack, request: Request) -> Prepared:
     """It builds no model."""
-    request.refuse(track.name, "study", "horizon", "batch_size", "data", "lpips_weights")
+    request.refuse(track.name, "study", "horizon", "batch_size", "data", "lpips_weights", "metric")
     track, smoke = track.changed(request.settings), request.preset == "smoke"
     exam, settings = track.exam(request.split, request.episodes, smoke), without_world(request.settings)
     for key in settings:

@@ -17,7 +17,7 @@ from jepagym.core.recipes import Use
 from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.submission import Submission
 
-_shared_exam = lru_cache(maxsize=1)(Exam)  # a board's files all sat the same one, whose tasks are slow to find
+_shared_exam = lru_cache(maxsize=4)(Exam)  # a board's files all sat the same few, whose tasks are slow to find
 
 
 @dataclass(frozen=True)

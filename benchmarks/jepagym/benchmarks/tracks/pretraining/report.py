@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from jepagym.benchmarks.reports.page import render_report
-from jepagym.benchmarks.reports.plots import Line, heat_panels, line_panels
+from jepagym.benchmarks.reports.plots import Line, Plot, heat_panels, line_panels
 from jepagym.benchmarks.run_folder import CURVES
 from jepagym.benchmarks.tracks.pretraining.batches import as_images
 from jepagym.benchmarks.tracks.pretraining.data import Data
@@ -94,7 +94,7 @@ def _line(name: str, x: Any, seeds: Any) -> Line:
     return Line(name, x, seeds.mean(axis=0), (seeds.min(axis=0), seeds.max(axis=0)))
 
 
-def _log_curves(rows: list[Row], names: tuple[str, ...]) -> bytes:
+def _log_curves(rows: list[Row], names: tuple[str, ...]) -> Plot:
     panels = {
         label(name): [_line(row.name, _logged(row, "step")[0], _logged(row, name)) for row in having]
         for name in names
@@ -103,7 +103,7 @@ def _log_curves(rows: list[Row], names: tuple[str, ...]) -> bytes:
     return line_panels(panels, "step")
 
 
-def _probe_curves(rows: list[Row]) -> bytes:
+def _probe_curves(rows: list[Row]) -> Plot:
     def line(row: Row, name: str) -> Line:
         seeds = np.array([[epoch[name] for epoch in probe.by_epoch] for probe in row.probes])
         return _line(row.name, 1 + np.arange(seeds.shape[1]), seeds)
@@ -112,7 +112,7 @@ def _probe_curves(rows: list[Row]) -> bytes:
     return line_panels({title: [line(row, name) for row in rows] for name, title in titles.items()}, "epoch")
 
 
-def _grids(results: Results, rows: list[Row]) -> bytes:
+def _grids(results: Results, rows: list[Row]) -> Plot:
     grids: dict[str, dict[tuple[int, int], float]] = {}
     for row in rows:
         entry, stage = results.entry(row.name), row.stages[0]
@@ -124,7 +124,7 @@ def _grids(results: Results, rows: list[Row]) -> bytes:
     return heat_panels(grids, "maps K", "depth L")
 
 
-def _diagnostics(trained: list[Row], operators: list[Row], data: Data) -> Iterator[tuple[str, bytes]]:
+def _diagnostics(trained: list[Row], operators: list[Row], data: Data) -> Iterator[tuple[str, Plot]]:
     yield "The operator over training", _log_curves(operators, OPERATOR)
     against = [
         Line(row.name, _logged(row, "gate_entropy").ravel(), _logged(row, "measured_lipschitz").ravel(), joined=False)

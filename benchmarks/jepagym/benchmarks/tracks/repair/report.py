@@ -1,6 +1,5 @@
 """The tables, plots and files of a repair run."""
 
-import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import torch
 
 from jepagym.benchmarks.readouts import ItemValues, Readouts, write_readouts
 from jepagym.benchmarks.reports.page import render_report
-from jepagym.benchmarks.reports.plots import Estimate, Line, interval_panels, line_panels, panels
+from jepagym.benchmarks.reports.plots import Estimate, Line, Plot, interval_panels, line_panels, panels
 from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
 from jepagym.benchmarks.tracks.repair.features import NAMES, Findings
 from jepagym.benchmarks.tracks.repair.metrics import band
@@ -77,7 +76,7 @@ def _tables(results: Results, data_name: str) -> Iterator[Table]:
     )
 
 
-def _curves(outcomes: list[Outcome]) -> bytes:
+def _curves(outcomes: list[Outcome]) -> Plot:
     lines: dict[str, list[Line]] = {}
     for outcome in outcomes:
         shown = {f"rescue: {mask} mask, {site}": curves.rescue for (mask, site), curves in outcome.curves.items()}
@@ -96,32 +95,32 @@ def _curves(outcomes: list[Outcome]) -> bytes:
     return line_panels(lines, "depth")
 
 
-def _masks(outcome: Outcome) -> bytes:
+def _masks(outcome: Outcome) -> Plot:
     shown = [(case, kind) for case in outcome.cases for kind in case.masks][:6]
-    png = io.BytesIO()
-    with panels([f"{printable(case.name)[:24]}: {kind}" for case, kind in shown], png, height=2) as (_, all_axes):
+    plot = Plot()
+    with panels([f"{printable(case.name)[:24]}: {kind}" for case, kind in shown], plot, height=2) as (_, all_axes):
         for axes, (case, kind) in zip(all_axes, shown, strict=True):
             pair = torch.cat([case.image(CPU), case.corrupted(kind, outcome.fill, CPU)], dim=-1)
             axes.imshow(pair[0].permute(1, 2, 0).clamp(0, 1).numpy())
             axes.set_axis_off()
-    return png.getvalue()
+    return plot
 
 
-def _feature_maps(found: dict[str, Findings]) -> bytes:
+def _feature_maps(found: dict[str, Findings]) -> Plot:
     shown = [(name, *each) for name, findings in found.items() for each in findings.maps]
-    png = io.BytesIO()
+    plot = Plot()
     titles = [f"{printable(name)[-40:]}\nfeature {feature}, on a held-out image" for name, feature, _, _ in shown]
-    with panels(titles, png, height=2.3) as (_, all_axes):
+    with panels(titles, plot, height=2.3) as (_, all_axes):
         for axes, (_name, _feature, case, activations) in zip(all_axes, shown, strict=True):
             grid = math.isqrt(len(activations))
             axes.imshow(case.pixels.permute(1, 2, 0).numpy(), extent=(0, 1, 0, 1))
             axes.imshow(activations.view(grid, grid).numpy(), extent=(1, 2, 0, 1), cmap="magma", vmin=0)
             axes.set(xlim=(0, 2))
             axes.set_axis_off()
-    return png.getvalue()
+    return plot
 
 
-def _ablation(found: dict[str, Findings]) -> bytes:
+def _ablation(found: dict[str, Findings]) -> Plot:
     kinds = {"selective": "rescue_drop", "matched random": "rescue_drop_random"}
     estimates = {
         f"{printable(name)}\n(random sets are {findings.activity_ratio:.2f} times as active)": [

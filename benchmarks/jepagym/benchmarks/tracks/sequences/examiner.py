@@ -39,7 +39,7 @@ class Examiner:
     def __call__(self, name: str, seed: int, entrant: Entrant) -> Outcome:
         label = f"{name}, seed {seed}" if entrant.stages else name
         with seeded(seed, "scoring"):
-            scores = forecast(self.scorer, entrant.forecaster, label)
+            scores = forecast(self.scorer, entrant.forecaster, label, films=entrant.kind != "reference")
             ceiling = self._ceiling(entrant.reconstruction, label) if entrant.reconstruction else None
             variants = {
                 kind: forecast(Scorer(self.scorer.exam), forecaster, f"{label}, {kind} probe")
@@ -51,9 +51,9 @@ class Examiner:
 
     def _ceiling(self, reconstruction: Reconstruction, label: str) -> Scores:
         exam, world = self.ceiling_scorer.exam, self.ceiling_scorer.exam.world
-        end = world.context + exam.horizon
 
         def source(numbers: range, context: Frames) -> Iterator[Frames]:
+            end = world.context + exam.horizon_of(numbers)
             for start in range(world.context, end, 1000):
                 truth = world.clip(exam.episodes[numbers], start, min(start + 1000, end))
                 yield reconstruction.frames(truth[0], context[0])[None]
@@ -77,14 +77,15 @@ class Examiner:
         return np.stack([survived & covered, survived & ~covered], axis=1).astype(np.float64)
 
 
-def forecast(scorer: Scorer, forecaster: Forecaster, name: str) -> Scores:
+def forecast(scorer: Scorer, forecaster: Forecaster, name: str, films: bool = False) -> Scores:
     exam, world = scorer.exam, scorer.exam.world
 
     def source(numbers: range, context: Frames) -> Any:
-        actions = world.actions(exam.episodes[numbers], span(len(numbers), 0, world.context + exam.horizon - 1))
-        return with_actions(forecaster.predict, context, exam.horizon, actions=actions)
+        horizon = exam.horizon_of(numbers)
+        actions = world.actions(exam.episodes[numbers], span(len(numbers), 0, world.context + horizon - 1))
+        return with_actions(forecaster.predict, context, horizon, actions=actions)
 
-    return scorer.score_source(source, name, scorer.batch_for(forecaster))
+    return scorer.score_source(source, name, scorer.batch_for(forecaster), films)
 
 
 def val_rollout(scored: Exam, forecaster: Forecaster) -> dict[str, float]:

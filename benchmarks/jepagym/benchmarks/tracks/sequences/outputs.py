@@ -1,7 +1,9 @@
 """From scored rows to a run's files. `run` and `score` both end here."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +13,9 @@ from jepagym.benchmarks.readouts import ItemValues, Readouts, write_readouts
 from jepagym.benchmarks.run_folder import CURVES, REPORT, Run, publishing
 from jepagym.benchmarks.scoring.bootstrap import stacked
 from jepagym.benchmarks.scoring.exam import Exam
+from jepagym.benchmarks.scoring.own_metrics import own_metrics
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable, check_size
+from jepagym.benchmarks.scoring.pixels import SSIM_WINDOW
 from jepagym.benchmarks.scoring.scorer import Scorer
 from jepagym.benchmarks.tracks.sequences import report, tables
 from jepagym.benchmarks.tracks.sequences.examiner import Examiner
@@ -19,24 +23,36 @@ from jepagym.benchmarks.tracks.sequences.rows import Row
 from jepagym.core import files
 from jepagym.core.console import note
 from jepagym.core.csv_text import csv_text
+from jepagym.core.errors import require
 from jepagym.leaderboards.schema import Conditions, Results
 
 
 def make_scorer(
-    exam: Exam, settings: ScoringConfig, weights: Path | None, device: torch.device, batch_size: int | None = None
+    exam: Exam,
+    settings: ScoringConfig,
+    weights: Path | None,
+    device: torch.device,
+    batch_size: int | None = None,
+    metrics: Sequence[Any] = (),
 ) -> tuple[Scorer, dict[str, str]]:
     """The scorer, and the reason for each metric that it can't give."""
-    if "lpips" in exam.judge.left_out:
-        return Scorer(exam, batch_size=batch_size), dict(exam.judge.left_out)
-    if settings.lpips == "off":
-        return Scorer(exam, batch_size=batch_size), {"lpips": "It is switched off, by the setting scoring.lpips=off."}
-    try:
-        lpips = Lpips(weights, device)
-    except Unavailable as reason:
-        note(f"Going on without LPIPS. {reason}")
-        return Scorer(exam, batch_size=batch_size), {"lpips": str(reason)}
-    check_size(exam.world.frame_shape)
-    return Scorer(exam, lpips, settings.lpips == "every_step", batch_size), {}
+    unavailable, lpips = dict(exam.judge.left_out), None
+    require(not (metrics and "mse" in unavailable), f"--metric doesn't apply here. {unavailable.get('mse')}")
+    for name in ("ssim", "lpips"):
+        if getattr(settings, name) == "off":
+            unavailable.setdefault(name, f"It is switched off, by the setting scoring.{name}=off.")
+    if min(exam.world.frame_shape[:2]) < SSIM_WINDOW:
+        unavailable.setdefault("ssim", f"It needs frames of {SSIM_WINDOW} px or more on each side.")
+    if "lpips" not in unavailable:
+        try:
+            lpips = Lpips(weights, device)
+        except Unavailable as reason:
+            note(f"Going on without LPIPS. {reason}")
+            unavailable["lpips"] = str(reason)
+        else:
+            check_size(exam.world.frame_shape)
+    ssim, own = "off" if "ssim" in unavailable else settings.ssim, own_metrics(metrics, exam.world)
+    return Scorer(exam, lpips, settings.lpips == "every_step", batch_size, ssim, own), unavailable
 
 
 def publish(
@@ -53,7 +69,7 @@ def publish(
     results = Results(**dict(conditions), preset=preset, world_size=processes, entries=entries)
     with publishing(folder, results):
         write_readouts(folder, Readouts(exam.clusters, exam.steps, {row.name: _item_values(row) for row in rows}))
-        files.write(folder / CURVES, csv_text(_curve_rows(rows)))
+        files.write(folder / CURVES, csv_text(_curve_rows(exam, rows)))
         files.write(folder / REPORT, report.render(results, exam, rows, folder))
     return Run(folder, results, tables.summary(results))
 
@@ -64,9 +80,10 @@ def _item_values(row: Row) -> ItemValues:
     return ItemValues(np.stack(readouts) if readouts else None, summaries)
 
 
-def _curve_rows(rows: list[Row]) -> Iterator[Sequence[object]]:
+def _curve_rows(exam: Exam, rows: list[Row]) -> Iterator[Sequence[object]]:
     names = list(rows[0].scores[0].curves)
-    yield ["entry", "step", *names]
+    yield ["entry", "step", *names, *(f"{name}_{end}" for name in names for end in ("low", "high")), "episodes"]
     for row in rows:
-        for step, values in enumerate(np.stack([row.curve(name) for name in names], axis=1).tolist(), start=1):
-            yield [row.name, step, *(None if np.isnan(value) else value for value in values)]
+        columns = [*map(row.curve, names), *(bound for name in names for bound in row.band(exam, name))]
+        for step, values in enumerate(np.stack(columns, axis=1).tolist()):
+            yield [row.name, step + 1, *(None if math.isnan(value) else value for value in values), exam.counts[step]]

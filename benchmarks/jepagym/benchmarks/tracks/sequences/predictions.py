@@ -6,7 +6,8 @@ from pathlib import Path
 
 from jepagym.benchmarks.datasets.manifest import Claims, read_claims
 from jepagym.benchmarks.scoring.exam import Exam, Scores
-from jepagym.benchmarks.scoring.scorer import PAGE, Scorer
+from jepagym.benchmarks.scoring.scorer import Scorer
+from jepagym.benchmarks.scoring.sheet import PAGE
 from jepagym.core.errors import require
 from jepagym.envs.formats import MANIFEST, episode_stem, find_episodes
 from jepagym.envs.formats.base import StoredEpisode, as_uint8
@@ -30,8 +31,13 @@ class Predictions:
             "Add each as .npz, .npy or a folder of PNG files, or score fewer with --episodes.",
         )
         files = [found[number] for number in range(exam.count)]
-        for file in files:
-            _check_shape(file, exam)
+        for number, file in enumerate(files):
+            require(
+                file.lossy is None,
+                f"{file.name} is lossy ({file.lossy}), so the score would be of its compression as well as of your "
+                "model. Save .npz, .npy, PNG files, or a video in FFV1 with RGB pixels.",
+            )
+            _check_shape(file, exam, number)
         require(
             claims.context_only is not False or files[0].shape()[0] != exam.world.context + (claims.horizon or 0),
             f"{folder / MANIFEST} describes whole episodes, which begin with their context. Leave those frames out.",
@@ -42,11 +48,11 @@ class Predictions:
     def score(self, scorer: Scorer, name: str) -> Scores:
         def source(numbers: range, context: Frames) -> Iterator[Frames]:
             file = self.files[numbers[0]]
-            frames = file.read(scorer.exam.horizon)
+            frames = file.read(scorer.exam.horizon_of(numbers))
             for first in range(0, len(frames), PAGE):
                 yield as_uint8(frames[first : first + PAGE], str(file.path), first + 1)[None]
 
-        return scorer.score_source(source, name, batch=1)
+        return scorer.score_source(source, name, batch=1, films=True)
 
 
 def _check_claims(claims: Claims, exam: Exam, protocol: str, path: Path) -> None:
@@ -81,22 +87,23 @@ def _check_scale(files: list[StoredEpisode], exam: Exam, folder: Path) -> None:
     )
 
 
-def _check_shape(file: StoredEpisode, exam: Exam) -> None:
-    shape, world = file.shape(), exam.world
+def _check_shape(file: StoredEpisode, exam: Exam, number: int) -> None:
+    shape, world, horizon = file.shape(), exam.world, exam.horizon_of([number])
+    own = world.horizons(exam.episodes[number, None])
     channels_first = len(shape) == 4 and shape[1] == 3 != shape[3]
     require(
         shape[1:] == world.frame_shape,
         f"{file.path} has the shape {shape}{', with channels first' * channels_first}. "
-        f"Save [steps, height, width, 3], which here is {(exam.horizon, *world.frame_shape)}.",
+        f"Save [steps, height, width, 3], which here is {(horizon, *world.frame_shape)}.",
     )
     steps = shape[0]
     require(
-        steps >= exam.horizon,
-        f"{file.path} has too few steps: {steps} of {exam.horizon}. Predict them all, or score fewer with --horizon.",
+        steps >= horizon,
+        f"{file.path} has too few steps: {steps} of {horizon}. Predict them all, or score fewer with --horizon.",
     )
     # Any other length may begin with the context, and scoring it a few steps out of place would give a wrong number.
     require(
-        steps in (exam.horizon, world.horizon) and steps != exam.horizon + world.context,
-        f"{file.path} has {steps} steps, and {exam.horizon} are scored. "
+        steps in (horizon, world.horizon if own is None else own[0]) and steps != horizon + world.context,
+        f"{file.path} has {steps} steps, and {horizon} are scored. "
         f"Leave out the {world.context} context frames if it has them, or else give --horizon {steps}.",
     )

@@ -1,46 +1,70 @@
-"""`report.html` for a sequence run."""
+"""`report.html` for a sequence run, and its animation."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from jepagym.benchmarks.reports import pictures
 from jepagym.benchmarks.reports.page import render_report
-from jepagym.benchmarks.reports.plots import Line, line_panels
+from jepagym.benchmarks.reports.plots import Line, Plot, line_panels
 from jepagym.benchmarks.run_folder import Run
 from jepagym.benchmarks.scoring.exam import Exam
+from jepagym.benchmarks.scoring.films import Film, small
 from jepagym.benchmarks.tracks.sequences import tables
+from jepagym.benchmarks.tracks.sequences.findings import findings, share
 from jepagym.benchmarks.tracks.sequences.neighbours import neighbours
 from jepagym.benchmarks.tracks.sequences.rows import Row
-from jepagym.envs.world import Frames
-from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.site import smoothed
+from jepagym.core import files
+from jepagym.envs.world import ChanceWorld, Frames
+from jepagym.leaderboards.curves import SMOOTHING, smoothing_windows
+from jepagym.leaderboards.schema import Entry, Metric, Results
 from jepagym.leaderboards.strengths import strengths
 from jepagym.leaderboards.tables import label
 
+FILM_BYTES = 5_000_000  # for all of a report's films, so that it stays under 10 MB
+CAPTIONS = {
+    "By horizon": f"{SMOOTHING} LPIPS and SSIM, where they are not taken at every step, are means of ten. Bands are 95% "
+    "intervals, dashed lines learn nothing, and a line that others lie on is drawn wider.",
+    "During training": "Means over seeds, in a band from the lowest to the highest. Nothing is smoothed.",
+}
+
 
 def render(results: Results, exam: Exam, rows: list[Row], folder: Path) -> str:
-    shown = [row for row in rows if row.kind != "reference"] or rows
-    predictions = {row.name: row.scores[0].samples for row in shown if row.scores[0].samples is not None}
-    episodes = exam.episodes[: len(next(iter(predictions.values())))]
-    times = np.tile(np.array(exam.sample_steps) + exam.world.context - 1, (len(episodes), 1))
-    films: dict[str, Frames] = {"truth": exam.world.frames(episodes, times), **predictions}
-    contexts = exam.world.clip(episodes, 0, exam.world.context)
+    """Each model's typical episode is also left in `pictures`, as `rollout.gif`, `rollout_2.gif` and so on."""
+    by_model = {row.name: row.scores[0].films for row in rows if row.scores[0].films}
+    films: dict[str, list[tuple[str, Film, str]]] = {}
+    for place, (name, own) in enumerate(by_model.items(), start=1):
+        typical = own["typical"]
+        gif = pictures.side_by_side(
+            {"truth": _truth(exam, typical), "prediction": typical.frames}, typical.steps, typical.wrong
+        )
+        files.write(folder / "pictures" / ("rollout.gif" if place == 1 else f"rollout_{place}.gif"), gif)
+        films[name] = [
+            (title, film, pictures.sheet([_truth(exam, film), film.frames], FILM_BYTES // (2 * len(by_model))))
+            for title, film in own.items()
+        ]
     by_track, others = _by_track(results, neighbours(folder, results))
     return render_report(
         folder,
         results,
         tables.summary(results),
         tables.details(results),
-        {"By horizon": _curves(exam, rows), **_training(rows)},
+        {"By horizon": _curves(exam, rows, results), **_training(rows)},
         "sequences.html",
+        captions=CAPTIONS,
+        findings=list(findings(results)),
+        films=films,
+        share=share,
+        by_chance=isinstance(exam.world, ChanceWorld),
         strengths=strengths(by_track),
         others=others,
-        contexts=[pictures.strip(context) for context in contexts],
-        strips=[{name: pictures.halves(film[row]) for name, film in films.items()} for row in range(len(episodes))],
-        steps=np.array_split(exam.sample_steps, min(2, exam.horizon)),
-        animations={name: pictures.animation(film[0], exam.sample_steps) for name, film in films.items()},
     )
+
+
+def _truth(exam: Exam, film: Film) -> Frames:
+    times = np.array([film.steps]) + exam.world.context - 1
+    return small(exam.world.frames(exam.episodes[film.episode, None], times)[0])
 
 
 def _by_track(results: Results, runs: list[Run]) -> tuple[dict[str, list[tuple[str, Entry]]], list[str]]:
@@ -58,41 +82,48 @@ def _by_track(results: Results, runs: list[Run]) -> tuple[dict[str, list[tuple[s
     }, sources
 
 
-def _curves(exam: Exam, rows: list[Row]) -> bytes:
-    panels = {}
-    for name in rows[0].scores[0].curves:
-        panels[label(name)] = [
-            Line(row.name, *_windowed(exam, row, name), dashed=row.kind == "reference") for row in rows
-        ]
-    return line_panels(panels, "step (curves that coincide hide each other)")
+def _curves(exam: Exam, rows: list[Row], results: Results) -> Plot:
+    """Of the reference rows, only the oracle and the best other one."""
+    ranked = next(iter(results.entries[0].metrics))
+    rules = [entry for entry in results.entries if entry.kind == "reference" and entry.name != "oracle"]
+    floor = (min if ranked == "mse" else max)(
+        rules, key=lambda entry: (entry.metrics[ranked] or Metric()).mean or 0, default=None
+    )
+    shown = [row for row in rows if row.kind != "reference" or row.name in ("oracle", floor and floor.name)]
+    panels = {label(name): [_line(exam, row, name) for row in shown] for name in rows[0].scores[0].curves}
+    return line_panels(panels, "step", logarithmic=True)
 
 
-def _training(rows: list[Row]) -> dict[str, bytes]:
-    """The val rollouts of the stage that completes each model: the mean over seeds, in a band that holds them all."""
+def _line(exam: Exam, row: Row, name: str) -> Line:
+    """The smoothed curve, or the reported windows where only those were computed."""
+    curve, dashed = row.curve(name), row.kind == "reference"
+    windows = exam.windows if np.isnan(curve).any() else smoothing_windows(exam.horizon)
+    means, band = [float(curve[window].mean()) for window in windows], None
+    if exam.keeps_steps:  # then each is among the episodes that last through its window, as its interval is
+        means = np.nanmean(row.by_window(name, windows), axis=(0, 1)).tolist()
+        band = None if dashed else tuple(row.band(exam, name, windows))
+    return Line(row.name, [window.stop for window in windows], means, band, dashed)
+
+
+def _training(rows: list[Row]) -> dict[str, Plot]:
     panels: dict[str, list[Line]] = {}
     for row in rows:
-        watched = [
-            [
-                logged
-                for log in outcome.facts.logs.values()
-                for logged in log
-                if logged.keys() & {"val_mse", "val_legal_moves"}
-            ]
-            for outcome in row.outcomes
-        ]
-        if not watched[0] or len(set(map(len, watched))) > 1:
-            continue
-        for name in (name for name in watched[0][0] if name.startswith("val_")):
-            values, steps = (
-                np.array([[each[name] for each in seed] for seed in watched]),
-                [each["step"] for each in watched[0]],
-            )
-            line = Line(row.name, steps, values.mean(axis=0), (values.min(axis=0), values.max(axis=0)))
-            panels.setdefault(f"{label(name.removeprefix('val_'))} of a short val rollout", []).append(line)
+        for title, line in _logged(row):
+            panels.setdefault(title, []).append(line)
     return {"During training": line_panels(panels, "training step")} if panels else {}
 
 
-def _windowed(exam: Exam, row: Row, name: str) -> tuple[list[int], list[float]]:
-    """The smoothed curve, or the reported windows where only those were computed."""
-    curve = row.curve(name)
-    return (exam.steps, exam.summarise(curve)[1:].tolist()) if np.isnan(curve).any() else smoothed(curve.tolist())
+def _logged(row: Row) -> Iterator[tuple[str, Line]]:
+    """Each stage's loss, and the short val rollouts of the stage that completes the model."""
+    for role, first in row.outcomes[0].facts.logs.items():
+        watched = dict.fromkeys(name for logged in first for name in logged if name.startswith("val_"))
+        titles = {"loss": f"loss of the {role.replace('_', ' ')}"}
+        titles |= {name: f"{label(name.removeprefix('val_'))} of a short val rollout" for name in watched}
+        for name, title in titles.items():
+            seeds = [[each for each in outcome.facts.logs[role] if name in each] for outcome in row.outcomes]
+            if seeds[0] and len(set(map(len, seeds))) == 1:
+                values, steps = (
+                    np.array([[each[name] for each in seed] for seed in seeds]),
+                    [each["step"] for each in seeds[0]],
+                )
+                yield title, Line(row.name, steps, values.mean(axis=0), (values.min(axis=0), values.max(axis=0)))

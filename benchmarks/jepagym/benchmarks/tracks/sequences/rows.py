@@ -9,6 +9,7 @@ import numpy as np
 from jepagym.benchmarks.contenders.facts import entry_fields
 from jepagym.benchmarks.readouts import have_same_values
 from jepagym.benchmarks.scoring.bootstrap import Floats, figures
+from jepagym.benchmarks.scoring.curves import band
 from jepagym.benchmarks.scoring.exam import Exam, Scores
 from jepagym.benchmarks.tracks.sequences.examiner import Outcome
 from jepagym.leaderboards.provenance import repeat_note, repeats
@@ -41,6 +42,17 @@ class Row:
     def curve(self, metric: str) -> Floats:
         return np.asarray(np.mean([scores.curves[metric] for scores in self.scores], axis=0))
 
+    def band(self, exam: Exam, metric: str, windows: Sequence[slice] | None = None) -> Floats:
+        """The 95% interval at each step, or of each window's mean, `[2, n]`. NaN where there is none."""
+        if not exam.keeps_steps:
+            return np.full((2, exam.horizon if windows is None else len(windows)), np.nan)
+        return band(self.by_window(metric, windows), exam.clusters)
+
+    def by_window(self, metric: str, windows: Sequence[slice] | None) -> Floats:
+        """`[seeds, episodes, windows]`, or for None each step."""
+        values = np.stack([scores.by_step[metric] for scores in self.scores]).astype(np.float64)
+        return values if windows is None else np.stack([values[..., each].mean(axis=-1) for each in windows], axis=-1)
+
     def entry(self, exam: Exam, ceiling_exam: Exam, unavailable: dict[str, str]) -> Entry:
         fields = entry_fields(self.name, [outcome.facts for outcome in self.outcomes])
         fields["notes"] += [*self.notes, *self._faults()]
@@ -63,6 +75,8 @@ class Row:
             yield "limit", _dumped(dict(zip(("right_for_ever", "undecided"), shares, strict=True)))
         if "gate_entropy" in (last := (logs.get("tokenizer") or [{}])[-1]):
             yield "operator", last
+        if exam.horizons is not None:
+            yield "episodes_at", {str(step): int(exam.counts[step - 1]) for step in exam.steps}
         if patterns := by_pattern(exam, self.scores):
             yield "by_pattern", patterns
 

@@ -51,7 +51,7 @@ class Plan:
         """With the reason for each metric that it can't give."""
         request, settings = self.choice.request, self.choice.recipe.scoring
         scorer, unavailable = make_scorer(
-            self.exam, settings, request.lpips_weights, self.arena.device, request.batch_size
+            self.exam, settings, request.lpips_weights, self.arena.device, request.batch_size, request.metric
         )
         return Examiner(scorer, scorer.up_to(settings.ceiling_steps)), unavailable
 

@@ -15,16 +15,18 @@ from jepagym.benchmarks.tracks.base import Recomputed
 from jepagym.benchmarks.tracks.sequences import presets
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.benchmarks.tracks.sequences.verification import recompute
+from jepagym.core.config import as_dict
 from jepagym.core.errors import InputError, require
 from jepagym.core.plugins import Plugin, is_name_or_path
 from jepagym.core.presets import Settings
 from jepagym.core.recipes import Use
 from jepagym.envs import World, check_world
-from jepagym.envs.recordings import DEFAULT_CONTEXT, Recordings
+from jepagym.envs.recordings import Recordings, RecordingSettings
 from jepagym.envs.splits import check_split
 from jepagym.leaderboards.submission import Submission
 
 USERS_PROTOCOL = "v1"
+OWN_LENGTHS_PROTOCOL = "v2"  # each recording is scored to its own end
 
 
 class TrackSource(ABC):
@@ -135,10 +137,11 @@ class UserRecordings(TrackSource):
 
     def open(self, settings: Settings, data: Path | None = None, split: str = "test") -> SequenceTrack:
         if data is None:
-            raise InputError("The track sequences needs --data: a folder with train, val and test folders of episodes.")
-        keywords, changes = world_keywords(settings, {"context": DEFAULT_CONTEXT})
+            raise InputError("The track sequences needs --data: a file or a folder of episodes.")
+        keywords, changes = world_keywords(settings, as_dict(RecordingSettings()))
         world = Recordings(data, check_split(split), **keywords)
-        return _users_track(self.name, world, changes, is_plugin=False)
+        track = _users_track(self.name, world, changes, is_plugin=False)
+        return replace(track, protocol=OWN_LENGTHS_PROTOCOL) if world.settings.lengths == "own" else track
 
 
 RECORDINGS = UserRecordings()

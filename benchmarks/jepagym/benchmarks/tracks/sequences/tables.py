@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from jepagym.leaderboards.schema import Entry, Figure, Metric, Results
 from jepagym.leaderboards.tables import (
@@ -32,6 +32,9 @@ def _scores(results: Results) -> Table:
     columns = headline_columns(results.entries, results.horizon)
     rows = [[Cell(name), *(column.cell(entry) for column in columns)] for name, entry in _with_pool(results)]
     notes = [f"Brackets: 95% interval of the mean over all steps. @{results.horizon}: the mean of the last ten steps."]
+    if reaching := results.entries[0].diagnostics.get("episodes_at"):
+        counts = ", ".join(f"{count} reach step {step}" for step, count in cast(dict[str, int], reaching).items())
+        notes.append(f"Each episode is scored to its own end, and weighs the same in the mean: {counts}.")
     unavailable = results.entries[0].unavailable
     for reason in dict.fromkeys(unavailable.values()):
         notes.append(f"No {', '.join(label(name) for name in unavailable if unavailable[name] == reason)}. {reason}")
@@ -88,7 +91,7 @@ def _agreement(entry: Entry) -> Figure | None:
 
 def _by_horizon(results: Results) -> Iterator[Table]:
     for name, metric in results.entries[0].metrics.items():
-        if metric and metric.at and name in ("event_accuracy", "legal_moves", "mse", "lpips"):
+        if metric and metric.at and name in ("event_accuracy", "legal_moves", "mse", "psnr", "ssim", "lpips"):
             columns = [Column(name, int(step), interval=True) for step in metric.at]
             rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
             yield Table(f"{label(name)} in the ten steps ending at", ["model", *metric.at], rows)

@@ -41,7 +41,7 @@ class SequenceTrack(Ground):
         if extent:
             require(episodes <= count, f"{split} has only {count} episodes. Lower --episodes.")
             require(horizon <= steps, f"{split} is too short: an episode ends at step {steps}. Lower --horizon.")
-        return exam
+        return dataclasses.replace(exam, horizon=exam.horizon_of(range(exam.count)))
 
     def conditions(self, exam: Exam) -> Conditions:
         assert exam.split != "train"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from jepagym.core.errors import InputError, require
 from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.submission import Submission
 
+_OFFICIAL: dict[tuple[object, ...], Exam] = {}  # a board's files sat the same few, whose true events are kept
+
 
 def recompute(
     track: SequenceTrack, submission: Submission, predictions: Sequence[Path], lpips_weights: Path | None
@@ -24,6 +27,8 @@ def recompute(
     for key in without_world(submission.changes):
         raise InputError(f"changes has {key}, and only world.* settings can be there. Submit the run again.")
     exam = track.exam(submission.split, submission.episodes, submission.horizon)
+    if not track.changes and (exam.count, exam.horizon) == (OFFICIAL_EPISODES, exam.world.horizon):
+        exam = _OFFICIAL.setdefault((track.name, exam.split, exam.count, exam.horizon), exam)
     wanted = [exam.count, exam.horizon, exam.event_columns]
     require(
         submission.evidence.shape == wanted,
@@ -41,7 +46,7 @@ def recompute(
         seeds = [exam.scores(readouts) for readouts in evidence]
     return Recomputed(
         exam.metrics(seeds),
-        [*exam.pixel_metrics, *({"lpips"} - exam.judge.left_out.keys())],
+        [*exam.pixel_metrics, *({"psnr", "ssim", "lpips"} - exam.judge.left_out.keys())],
         _unranked(track, exam),
         np.mean([next(iter(seed.curves.values())) for seed in seeds], axis=0).tolist(),
         Items(stacked([seed.summaries for seed in seeds]), exam.clusters, exam.steps),
@@ -69,10 +74,16 @@ def _rescored(
 
     require(len(folders) == len(evidence), f"It has {len(evidence)} seeds. Give --predictions one folder for each.")
     opened = [Predictions.open(folder, exam, submission.protocol) for folder in folders]
-    lpips = submission.entry.metrics.get("lpips")
-    settings = ScoringConfig(lpips="off" if lpips is None else "windows" if lpips.mean is None else "every_step")
+
+    def steps(name: str) -> Any:
+        metric = submission.entry.metrics.get(name)
+        return "off" if metric is None else "windows" if metric.mean is None else "every_step"
+
+    settings = ScoringConfig(lpips=steps("lpips"), ssim=steps("ssim"))
     scorer, _ = make_scorer(exam, settings, lpips_weights, pick_device("cpu"))
     seeds = [predictions.score(scorer, str(folder)) for predictions, folder in zip(opened, folders, strict=True)]
+    for scores in seeds if "psnr" not in submission.entry.metrics else []:  # the first release had none
+        scores.summaries.pop("psnr", None)
     for folder, scores, readouts in zip(folders, seeds, evidence, strict=True):
         for episode, step, _ in np.argwhere(scores.readouts != readouts)[:1]:
             raise InputError(

@@ -1,0 +1,141 @@
+"""`jepagym collect`: record any Gymnasium environment that renders."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from PIL import Image, ImageOps
+
+from jepagym.benchmarks.datasets.manifest import MAX_EPISODES, begin
+from jepagym.benchmarks.run_folder import AnyPath
+from jepagym.core.errors import InputError, require, require_whole
+from jepagym.core.plugins import resolve
+from jepagym.envs.formats.base import Episode
+from jepagym.envs.formats.writing import check_format, describe_space, write_episodes
+from jepagym.envs.splits import stable_hash
+from jepagym.envs.world import MAX_HORIZON, MAX_SIDE, Frames
+
+MAX_EPISODE_BYTES = 2**31
+
+
+def collect(
+    env: str,
+    out: AnyPath,
+    *,
+    episodes: int,
+    horizon: int = 200,
+    agent: Any = None,
+    size: int | None = None,
+    seed: int = 0,
+    format: str = "npz",
+    args: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write what the environment renders, and the actions between its frames, for `--track sequences`.
+
+    An episode ends when the environment says so, or after `horizon` actions. `agent` is `module:factory`, or such a
+    factory, for a function from an observation to an action or an object with `act`; without it, actions are random.
+    `size` is the longer side to which frames are scaled. `args` go to `gymnasium.make`.
+    """
+    require_whole("--episodes", episodes, 1, MAX_EPISODES)
+    require_whole("--horizon", horizon, 1, MAX_HORIZON)
+    require_whole("--seed", seed, 0, 2**32 - 1)
+    if size is not None:
+        require_whole("--size", size, 4, MAX_SIDE)
+    check_format(format)
+    plugin, folder = None if agent is None else resolve("agent", agent, {}, {}), Path(out)
+    with closing(_make(env, args or {})) as made:
+        recorder = Recorder(made, env, None if plugin is None else plugin.build(None), size, seed)
+        first = recorder.episode(0, horizon=1)
+        require(
+            first.frames[0].size * horizon <= MAX_EPISODE_BYTES, "An episode may be over 2 GB. Give a lower --size."
+        )
+        about = {"env": env, "args": {key: repr(value) for key, value in (args or {}).items()}, "seed": seed}
+        about |= {"agent": plugin and plugin.name, "episodes": episodes, "most_actions": horizon}
+        space = recorder.stored_space
+        begin(folder, about | {"frame_shape": first.frames.shape[1:], **describe_space(space), "format": format})
+        write_episodes(
+            folder, lambda number: recorder.episode(number, horizon), f"collecting {env}", space, trusted=plugin is None
+        )
+    return folder
+
+
+def _make(name: str, keywords: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
+    try:
+        return gymnasium.make(name, **{"render_mode": "rgb_array", **keywords})
+    except Exception as error:  # an environment's own code may fail in any way
+        raise InputError(
+            f"{name} can't be made: {type(error).__name__}: {error} For another package's, name it too: PACKAGE:ID."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Recorder:
+    env: gymnasium.Env[Any, Any]
+    name: str
+    agent: Any
+    size: int | None
+    seed: int
+
+    @property
+    def stored_space(self) -> spaces.Space[Any]:
+        """Choices from 0, or else Gymnasium's flat form of the actions."""
+        space = self.env.action_space
+        if isinstance(space, spaces.Discrete):
+            return spaces.Discrete(int(space.n))
+        flat = spaces.flatten_space(space)
+        if not isinstance(flat, spaces.Box):
+            raise InputError(f"The actions of {self.name} have no fixed size, and so can't be recorded: {space}.")
+        return spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32))
+
+    def episode(self, number: int, horizon: int) -> Episode:
+        """It depends on the seed and its number alone, so a collection that was stopped can go on."""
+        env, seed = self.env, stable_hash("collect", self.seed, number) % 2**31
+        observation, _ = env.reset(seed=seed)
+        env.action_space.seed(seed + 1)
+        if hasattr(self.agent, "reset"):
+            self.agent.reset()
+        frames, actions = [self._frame()], []
+        for _ in range(horizon):
+            action = env.action_space.sample() if self.agent is None else self._act(observation)
+            actions.append(self._stored(action))
+            observation, _, terminated, truncated, _ = env.step(action)
+            frames.append(self._frame())
+            if terminated or truncated:
+                break
+        return Episode(np.stack(frames), {}, np.stack(actions))
+
+    def _act(self, observation: Any) -> Any:
+        act, space = getattr(self.agent, "act", self.agent), self.env.action_space
+        require(
+            callable(act), "--agent must give a function from an observation to an action, or an object with `act`."
+        )
+        action = act(observation)
+        if isinstance(space, spaces.Box):
+            action = np.asarray(action, space.dtype)
+        require(space.contains(action), f"The agent gave {action!r}, which is not among the actions {space}.")
+        return action
+
+    def _stored(self, action: Any) -> Any:
+        space = self.env.action_space
+        if isinstance(space, spaces.Discrete):
+            return np.int64(action - space.start)
+        return np.array(spaces.flatten(space, action), np.float32)
+
+    def _frame(self) -> Frames:
+        try:
+            frame = self.env.render()
+        except (NotImplementedError, gymnasium.error.Error) as error:
+            raise InputError(f"{self.name} can't render: {str(error) or 'it has no render method'}.") from error
+        require(
+            isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.shape[2:] == (3,),
+            f"{self.name} doesn't render uint8 frames [height, width, 3] under render_mode='rgb_array'.",
+        )
+        image = Image.fromarray(frame)  # type: ignore[arg-type]
+        if self.size is not None:
+            image = ImageOps.contain(image, (self.size, self.size), Image.Resampling.BOX)
+        return np.array(image)

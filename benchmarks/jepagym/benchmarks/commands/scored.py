@@ -1,0 +1,100 @@
+"""What `compare`, `table` and the data frames take: runs, suites, submissions, and our own rows by name."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from jepagym.benchmarks.commands import leaderboard
+from jepagym.benchmarks.commands.verify import check, verify
+from jepagym.benchmarks.readouts import ItemValues, Readouts, read_readouts
+from jepagym.benchmarks.run_folder import AnyPath, Run, open_run
+from jepagym.benchmarks.suite_folder import is_suite, open_suite
+from jepagym.benchmarks.tracks import TRACKS
+from jepagym.core.errors import require, unknown
+from jepagym.leaderboards.ranking import Standing
+from jepagym.leaderboards.schema import Conditions, Results
+from jepagym.leaderboards.suite_board import SuiteStanding
+from jepagym.leaderboards.suites import SUITES, SuiteSubmission, read_any_submission
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One run, or one submission."""
+
+    label: str  # where it is from
+    results: Results
+    source: Run | Standing
+
+    @cached_property
+    def readouts(self) -> Readouts:
+        """A submission has only the metrics that follow from its evidence."""
+        if isinstance(self.source, Run):
+            return read_readouts(self.source)
+        items, name = self.source.items, self.results.entries[0].name
+        if items is None:
+            return Readouts(np.empty((0, 1), np.int64), [], {name: ItemValues(None, {})})
+        return Readouts(items.clusters, items.steps, {name: ItemValues(None, items.summaries)})
+
+
+def open_scored(givens: Sequence[AnyPath]) -> list[Scored]:
+    """A name that is no path is one of our rows: `TRACK/NAME`, or `NAME` on the tracks of the others."""
+    require(givens, "Name a run, a suite or a submission.")
+    opened = {place: list(_from_path(given)) for place, given in enumerate(givens) if not _is_name(given)}
+    tracks = list(dict.fromkeys(each.results.track for own in opened.values() for each in own))
+    tracks += [track for given in givens if _is_name(given) and (track := _split(given)[0])]
+    for place, given in enumerate(givens):
+        if place not in opened:
+            opened[place] = _ours(given, list(dict.fromkeys(tracks)))
+    scored = [each for place in sorted(opened) for each in opened[place]]
+    keys = {(Path(each.label).resolve(), each.results.track, each.results.entries[0].name) for each in scored}
+    require(len(keys) == len(scored), "A run is named twice. Name each once, and give each model an --out of its own.")
+    return scored
+
+
+def _is_name(given: AnyPath) -> bool:
+    if not isinstance(given, str) or Path(given).exists() or given.lower().endswith(".json"):
+        return False
+    return "/" not in _split(given)[1]
+
+
+def _split(given: AnyPath) -> tuple[str | None, str]:
+    track, _, name = os.fspath(given).partition("/")
+    return (track, name) if name and track in TRACKS else (None, os.fspath(given))
+
+
+def _from_path(given: AnyPath) -> Iterator[Scored]:
+    if Path(given).suffix.lower() == ".json" and not Path(given).is_dir():
+        standing = verify(given)
+        for each in standing.tracks if isinstance(standing, SuiteStanding) else [standing]:
+            yield _of_standing(os.fspath(given), each)
+        return
+    for run in map(open_run, open_suite(given).runs.values() if is_suite(given) else [given]):
+        yield Scored(str(run.folder), run.results, run)
+
+
+def _ours(given: AnyPath, tracks: Sequence[str]) -> list[Scored]:
+    track, name = _split(given)
+    require(track or tracks, f"{name} has no results.json. Name a finished run, or one of our rows as TRACK/NAME.")
+    wanted, found, names = [track] if track else tracks, [], []
+    folders = [*wanted, *(f"{suite.name}_suite" for suite in SUITES.values() if suite.scales.keys() & set(wanted))]
+    for path in (path for folder in folders for path in sorted((leaderboard.OUR_RESULTS / folder).glob("*.json"))):
+        whole = read_any_submission(path)
+        for submission in whole.tracks if isinstance(whole, SuiteSubmission) else [whole]:
+            if submission.track in wanted:
+                names.append(submission.name)
+                if submission.name == name:
+                    found.append(_of_standing("jepagym's leaderboard", check(submission)))
+    if not found:
+        raise unknown(f"folder with a results.json, or row of ours on {', '.join(wanted)}:", name, sorted(set(names)))
+    return found
+
+
+def _of_standing(label: str, standing: Standing) -> Scored:
+    submission = standing.submission
+    conditions = {name: getattr(submission, name) for name in Conditions.model_fields}
+    entry = submission.entry.model_copy(update={"name": submission.name})
+    return Scored(label, Results(**conditions, preset=submission.preset, entries=[entry]), standing)

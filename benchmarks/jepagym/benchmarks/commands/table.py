@@ -1,0 +1,136 @@
+"""`jepagym table`: results as Markdown, LaTeX or tidy CSV."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jepagym.benchmarks.commands.scored import Scored, open_scored
+from jepagym.benchmarks.run_folder import AnyPath
+from jepagym.core import files
+from jepagym.core.csv_text import csv_text
+from jepagym.core.errors import unknown
+from jepagym.leaderboards.latex import latex
+from jepagym.leaderboards.metrics import about, place
+from jepagym.leaderboards.ranking import unfair
+from jepagym.leaderboards.schema import Entry, Results
+from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, headline_columns
+
+FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
+TIDY = ("source", "track", "split", "model", "kind", "metric", "step", "mean", "low", "high", "seeds")
+ARROWS = {"higher": " ↑", "lower": " ↓", "neither": ""}
+
+
+def table(*runs: AnyPath, format: str | None = None, metrics: Sequence[str] = (), out: AnyPath | None = None) -> str:
+    """One table for each test, from runs, suites, submissions, and our own rows by name.
+
+    `format` is markdown, latex or csv, and by default follows the suffix of `out`. A metric is a name, for its mean
+    over all steps, or as `mse@10` for the ten steps that end there.
+    """
+    format = format or FORMATS.get(Path(out or "").suffix.lower(), "markdown")
+    if format not in FORMATS.values():
+        raise unknown("format", format, FORMATS.values())
+    scored = open_scored(runs)
+    columns = [_column(text, scored) for text in ([metrics] if isinstance(metrics, str) else metrics)]
+    if format == "csv":
+        wanted = {(column.metric, column.step) for column in columns}
+        rows = (
+            row
+            for row in tidy_rows(scored)
+            if not wanted or (row[TIDY.index("metric")], row[TIDY.index("step")]) in wanted
+        )
+        text = csv_text([TIDY, *rows])
+    else:
+        tables = [_table(group, columns) for group in _by_test(scored)]
+        text = "\n".join(map(latex if format == "latex" else Table.markdown, tables))
+    if out is not None:
+        files.write(Path(out), text)
+    return text
+
+
+def tidy_rows(scored: Sequence[Scored]) -> Iterator[Sequence[object]]:
+    """A row for each figure. Its step is None for a mean over all steps, and on a planning track a distance."""
+    for each in scored:
+        for entry in each.results.entries:
+            about_it = (each.label, each.results.track, each.results.split, entry.name, entry.kind)
+            for name, step, figure in entry.figures():
+                yield *about_it, name, step, figure.mean, *(figure.ci95 or (None, None)), len(entry.seeds)
+
+
+def _column(text: str, scored: Sequence[Scored]) -> Column:
+    rows = (dict(zip(TIDY, row, strict=True)) for row in tidy_rows(scored))
+    known = dict.fromkeys(row["metric"] if row["step"] is None else f"{row['metric']}@{row['step']}" for row in rows)
+    if text not in known:
+        raise unknown("metric", text, map(str, known))
+    name, _, step = text.partition("@")
+    return Column(name, int(step) if step else None, interval=True)
+
+
+def _by_test(scored: Sequence[Scored]) -> list[list[Scored]]:
+    groups: list[list[Scored]] = []
+    for each in scored:
+        group = next((own for own in groups if not any(each.results.difference(other.results) for other in own)), None)
+        if group is None:
+            groups.append([each])
+        else:
+            group.append(each)
+    return groups
+
+
+def _table(group: list[Scored], columns: Sequence[Column]) -> Table:
+    results = group[0].results
+    pairs = [(each.label, entry) for each in group for entry in each.results.entries]
+    models = [(label, entry) for label, entry in pairs if entry.kind != "reference"]
+    names = [entry.name for _, entry in models]
+    named = [
+        (f"{entry.name} ({label})" if names.count(entry.name) > 1 else entry.name, entry) for label, entry in models
+    ]
+    named += {entry.name: entry for _, entry in pairs if entry.kind == "reference"}.items()
+    entries = [entry for _, entry in named]
+    columns = [
+        each for each in columns or _usual(entries, results) if any(each.cell(e).value is not None for e in entries)
+    ]
+    by_column = [_with_best(column, entries, results.track) for column in columns]
+    rows = [
+        [Cell(name), *(cells[row] for cells in by_column), count_cell(len(entry.seeds))]
+        for row, (name, entry) in enumerate(named)
+    ]
+    headers = [f"{column}{ARROWS[about(column.metric).better]}" for column in columns]
+    notes = ["Brackets are 95% intervals. The best model is in bold; reference rows don't compete."]
+    if any(column.step for column in columns):
+        notes.append("@N is the mean of the ten steps that end at N." if results.horizon else "@N is at distance N.")
+    if any(each.results.preset == "smoke" for each in group):
+        notes.append("It has a smoke run, which is not a result.")
+    return Table(_title(results), ["model", *headers, "seeds"], rows, notes)
+
+
+def _usual(entries: list[Entry], results: Results) -> list[Column]:
+    """The ranked metric and the common ones: over all steps, or where only windows are taken, in the last."""
+    names = [headline_columns(entries, results.horizon)[0].metric]
+    present = sorted({name for entry in entries for name in entry.metrics}, key=place)
+    names += [name for name in present if name not in names and not name.endswith("_accuracy")]
+    columns = [Column(name, interval=True) for name in names]
+    return [
+        each if any(each.cell(entry).value is not None for entry in entries) else replace(each, step=results.horizon)
+        for each in columns
+    ]
+
+
+def _with_best(column: Column, entries: list[Entry], track: str) -> list[Cell]:
+    """Figures that print alike are equally best."""
+    cells, better = [column.cell(entry) for entry in entries], about(column.metric).better
+    competes = [cell.value is not None and not unfair(entry, track) for cell, entry in zip(cells, entries, strict=True)]
+    rivals = [cell for cell, own in zip(cells, competes, strict=True) if own]
+    if better == "neither" or not rivals:
+        return cells
+    best = (max if better == "higher" else min)(rivals, key=lambda cell: cell.value or 0)
+    return [replace(cell, best=own and cell.text == best.text) for cell, own in zip(cells, competes, strict=True)]
+
+
+def _title(results: Results) -> str:
+    changes = "".join(f", {key}={value}" for key, value in results.changes.items())
+    if results.images:
+        return f"{results.track}{changes}: " + ", ".join(
+            f"{count:,} {split} images" for split, count in results.images.items()
+        )
+    extent = f"to step {results.horizon:,}" if results.horizon else "at each distance"
+    return f"{results.track}{changes}: {results.episodes} {results.split} episodes {extent}"

@@ -1,0 +1,139 @@
+"""stable-worldmodel's HDF5: flat columns of all steps, with `ep_len` and `ep_offset`. Without those, one episode."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jepagym.core.errors import require
+from jepagym.core.files import atomic
+from jepagym.envs.formats.base import (
+    Episode,
+    Reading,
+    StoredEpisode,
+    as_rgb,
+    chosen_camera,
+    extra,
+    frame_size,
+    page_ranges,
+    readable,
+)
+
+SMALLEST_SIDE = 4
+
+
+def episodes(path: Path, reading: Reading) -> Iterator[StoredEpisode]:
+    if path.suffix.lower() not in (".h5", ".hdf5") or path.is_dir():
+        return
+    with opened(path) as file:
+        columns = datasets(file, path)
+        cameras = [name for name, column in columns.items() if holds_frames(column)]
+        camera = "pixels" if "pixels" in cameras and not reading.camera else chosen_camera(cameras, reading, path)
+        steps, size = len(columns[camera]), frame_size(columns[camera].shape[1:]) or ()
+        lengths = columns["ep_len"][:] if "ep_len" in columns else np.array([steps])
+        offsets = columns["ep_offset"][:] if "ep_offset" in columns else lengths.cumsum() - lengths
+        action = next((name for name in ("action", "actions") if name in columns), None)
+        action_steps = None if action is None else (columns[action].shape or [0])[0]
+    require(
+        lengths.ndim == 1
+        and lengths.shape == offsets.shape
+        and (np.minimum(lengths, offsets) >= 0).all()
+        and (offsets + lengths <= steps).all(),
+        f"{path} is truncated or damaged: ep_len and ep_offset don't fit its {steps} frames. Write it again.",
+    )
+    for number, (first, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):
+        aligned = len(lengths) == 1 or action_steps in (None, steps)
+        yield Rows(path, number, camera, action, range(int(first), int(first + length)), size, aligned)
+
+
+def write(folder: Path, episodes: Iterable[Episode], action_space: Any) -> None:
+    """Actions are floats, with NaN for each episode's last frame, as stable-worldmodel has them."""
+    h5py, path = extra("h5py", "hdf5", "--format hdf5"), folder / "episodes.h5"
+    with atomic(path) as draft, h5py.File(draft, "w", libver=("v110", "latest")) as file:
+        offset = 0
+        for number, episode in enumerate(episodes):
+            steps = len(episode.frames)
+            columns = {"pixels": episode.frames, "ep_idx": np.full(steps, number), "step_idx": np.arange(steps)}
+            if episode.actions is not None:
+                rows = episode.actions.reshape(steps - 1, -1).astype(np.float32)
+                columns["action"] = np.pad(rows, [(0, 1), (0, 0)], constant_values=np.nan)
+            if episode.factors:
+                columns["factors"] = np.stack([*episode.factors.values()], axis=1)
+            for name, values in (columns | {"ep_len": np.int32([steps]), "ep_offset": np.int64([offset])}).items():
+                _append(file, name, values)
+            offset += steps
+
+
+def _append(file: Any, name: str, values: NDArray[Any]) -> None:
+    if name not in file:
+        row = values.shape[1:]
+        options = {"chunks": (1, *row), "compression": "gzip"} if name == "pixels" else {"chunks": True}
+        file.create_dataset(name, (0, *row), values.dtype, maxshape=(None, *row), **options)
+    file[name].resize(len(file[name]) + len(values), axis=0)
+    file[name][-len(values) :] = values
+
+
+class Rows(StoredEpisode):
+    def __init__(
+        self,
+        path: Path,
+        number: int,
+        camera: str,
+        action: str | None,
+        rows: range,
+        size: tuple[int, ...],
+        aligned: bool,
+    ) -> None:
+        self.path, self.number, self.camera, self.action = path, number, camera, action
+        self.rows, self.size, self.aligned = rows, size, aligned
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} (episode {self.number})"
+
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *self.size, 3
+
+    def pages(self) -> Iterator[NDArray[Any]]:
+        with opened(self.path) as file:
+            for first, end in page_ranges(self.shape()):
+                yield as_rgb(file[self.camera][self.rows.start + first : self.rows.start + end])
+
+    def actions(self) -> NDArray[Any] | None:
+        if self.action is None:
+            return None
+        require(self.aligned, f"{self.path} has actions of the wrong length: not a row for each frame. Write it again.")
+        with opened(self.path) as file:
+            column = file[self.action]
+            return column[self.rows.start : self.rows.stop] if len(column) == len(file[self.camera]) else column[()]
+
+
+def holds_frames(column: Any) -> bool:
+    size = frame_size((column.shape or ())[1:])
+    return size is not None and min(size) >= SMALLEST_SIDE and (column.dtype == np.uint8 or column.dtype.kind == "f")
+
+
+def datasets(group: Any, path: Path, prefix: str = "", depth: int = 0) -> dict[str, Any]:
+    """All under a group, by their paths. Links are never followed, since one may lead to any other file."""
+    h5py, found = extra("h5py", "hdf5", path), {}
+    for name in group:
+        outside = f"{path}: {prefix}{name} is a link, or keeps its values in another file. Copy them into this one."
+        require(isinstance(group.get(name, getlink=True), h5py.HardLink), outside)
+        member = group[name]
+        if isinstance(member, h5py.Dataset):
+            require(not member.is_virtual and not member.external, outside)
+            found[prefix + name] = member
+        elif isinstance(member, h5py.Group) and depth < 8:  # a group may hold itself
+            found |= datasets(member, path, f"{prefix}{name}/", depth + 1)
+    return found
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    h5py = extra("h5py", "hdf5", path)
+    extra("hdf5plugin", "hdf5", path)  # importing it registers the filters that stable-worldmodel's files may use
+    with readable(path, KeyError, RuntimeError), h5py.File(path, "r") as file:
+        yield file

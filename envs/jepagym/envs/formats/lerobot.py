@@ -1,0 +1,93 @@
+"""A LeRobot v3 data set: Parquet for actions and episodes' bounds, and for each camera videos of many episodes.
+
+Files are looked for in LeRobot's usual places. The patterns in `info.json` are not followed, since they could name any.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jepagym.core.errors import InputError, require
+from jepagym.envs.formats.base import Reading, StoredEpisode, chosen_camera, extra, readable
+from jepagym.envs.formats.pictures import decoded
+from jepagym.envs.formats.videos import video_frames
+from jepagym.envs.world import Frames
+
+INFO = Path("meta", "info.json")
+
+
+def episodes(path: Path, reading: Reading) -> Iterator[StoredEpisode]:
+    if not (path / INFO).is_file():
+        return
+    parquet = extra("pyarrow.parquet", "lerobot", path)
+    with readable(path / INFO, KeyError, TypeError, AttributeError):
+        info = json.loads((path / INFO).read_bytes())
+        version, kinds = str(info["codebase_version"]), {name: each["dtype"] for name, each in info["features"].items()}
+        half_frame, count = 0.5 / max(float(info["fps"]), 1e-3), int(info["total_episodes"])
+    require(version.startswith("v3"), f"{path} is of LeRobot {version}. Convert it to v3 with LeRobot's own script.")
+    camera = chosen_camera((name for name, kind in kinds.items() if kind in ("video", "image")), reading, path)
+    require(Path(camera).name == camera != "..", f"{path / INFO}: the camera {camera!r} would lead out of its folder.")
+    rows = []
+    for table in sorted(path.glob("meta/episodes/*/*.parquet")):
+        with readable(table):
+            wanted = [name for name in parquet.read_schema(table).names if not name.startswith("stats/")]
+            rows += parquet.read_table(table, columns=wanted).to_pylist()
+    require(len(rows) == count, f"{path} is truncated: it lists {len(rows)} of its {count} episodes. Copy it again.")
+    with readable(path / "meta" / "episodes", KeyError, TypeError):
+        rows.sort(key=lambda row: row["episode_index"])
+        found = [LeRobotEpisode(path, row, camera, kinds, half_frame) for row in rows]
+    for episode in found[1:]:
+        episode.like = found[0]
+    yield from found
+
+
+class LeRobotEpisode(StoredEpisode):
+    def __init__(
+        self, path: Path, row: Mapping[str, Any], camera: str, kinds: Mapping[str, str], half_frame: float
+    ) -> None:
+        def file(kind: str, suffix: str) -> Path:
+            chunk, number = int(row[f"{kind}/chunk_index"]), int(row[f"{kind}/file_index"])
+            return path / kind / f"chunk-{chunk:03d}" / f"file-{number:03d}{suffix}"
+
+        self.path, self.camera, self.has_actions, self.like = path, camera, "action" in kinds, self
+        self.number, self.length, self.table = int(row["episode_index"]), int(row["length"]), file("data", ".parquet")
+        self.video = file(f"videos/{camera}", ".mp4") if kinds[camera] == "video" else None
+        self.start = row[f"videos/{camera}/from_timestamp"] - half_frame if self.video else 0.0
+
+    @property
+    def name(self) -> str:
+        return f"{self.video or self.table} (episode {self.number})"
+
+    def shape(self) -> tuple[int, ...]:
+        return self.length, *self.like._frame_shape
+
+    def pages(self) -> Iterator[NDArray[Any]]:
+        return (frame[None] for frame in self._frames())
+
+    def actions(self) -> NDArray[Any] | None:
+        return np.array(self._column("action")) if self.has_actions else None
+
+    @cached_property
+    def _frame_shape(self) -> tuple[int, ...]:
+        for frame in self._frames():
+            return frame.shape
+        raise InputError(f"{self.name} has no frames. Copy it again.")
+
+    def _frames(self) -> Iterator[Frames]:
+        if self.video is not None:
+            return islice(video_frames(self.video, self.start), self.length)
+        return (decoded(cell["bytes"] or b"", self.name) for cell in self._column(self.camera))  # never its `path`
+
+    def _column(self, name: str) -> list[Any]:
+        parquet = extra("pyarrow.parquet", "lerobot", self.path)
+        with readable(self.table):
+            table = parquet.read_table(
+                self.table, columns=["frame_index", name], filters=[("episode_index", "=", self.number)]
+            )
+            return list(table.sort_by("frame_index")[name].to_pylist())

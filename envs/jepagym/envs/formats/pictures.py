@@ -1,0 +1,118 @@
+"""An episode as a folder of numbered PNG or JPEG files, with any actions in `actions.csv`."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from jepagym.core.csv_text import csv_text
+from jepagym.core.errors import require
+from jepagym.core.files import atomic, is_litter
+from jepagym.envs.formats.base import Episode, Reading, StoredEpisode, page_ranges, readable
+from jepagym.envs.world import Frames
+
+PNG, JPEG = (".png",), (".jpg", ".jpeg")
+ACTIONS = "actions.csv"
+
+
+def episodes(path: Path, reading: Reading) -> Iterator["PictureFolder"]:
+    if path.is_dir():
+        suffixes = {part.suffix.lower() for part in path.iterdir() if not is_litter(part)}
+        yield PictureFolder(path, JPEG if suffixes & {*JPEG} and not suffixes & {*PNG} else PNG, reading)
+
+
+def write(stem: Path, episode: Episode) -> None:
+    with atomic(stem) as draft:
+        draft.mkdir()
+        for time, frame in enumerate(episode.frames):
+            Image.fromarray(frame).save(draft / f"{time:05d}.png")
+        if factors := episode.factors:
+            (draft / "factors.csv").write_text(csv_text([list(factors), *zip(*factors.values(), strict=True)]))
+        if (actions := episode.actions) is not None:
+            header = ["action"] if actions.ndim == 1 else [f"action_{column}" for column in range(actions.shape[1])]
+            (draft / ACTIONS).write_text(csv_text([header, *actions.reshape(len(actions), -1).tolist()]))
+
+
+class PictureFolder(StoredEpisode):
+    def __init__(self, path: Path, suffixes: tuple[str, ...], reading: Reading) -> None:
+        self.path, self.suffixes, self.reading = path, suffixes, reading
+
+    @property
+    def lossy(self) -> str | None:
+        return "JPEG" if self.suffixes == JPEG else None
+
+    def shape(self) -> tuple[int, ...]:
+        return len(self._files), *decoded(self._files[0], str(self._files[0])).shape
+
+    def pages(self) -> Iterator[NDArray[Any]]:
+        shape = self.shape()
+        for first, end in page_ranges(shape):
+            frames = [decoded(path, str(path)) for path in self._files[first:end]]
+            for path, frame in zip(self._files[first:end], frames, strict=True):
+                size = f"{frame.shape[1]}x{frame.shape[0]}"
+                require(frame.shape == shape[1:], f"{path} is {size}, unlike the first frame. Resize it.")
+            yield np.stack(frames)
+
+    def actions(self) -> NDArray[Any] | None:
+        if not (path := self.path / ACTIONS).is_file():
+            return None
+        with readable(path):
+            return np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2, encoding="utf-8-sig")
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        camera = self.reading.camera
+        paths = [path for path in sorted(self.path.iterdir()) if path.suffix.lower() in self.suffixes]
+        paths = [path for path in paths if not is_litter(path)]
+        require(paths, f"{self.path} has no PNG or JPEG files. Put one in it for each step.")
+        if camera is not None:
+            whole_word = re.compile(rf"(?<![^\W_]){re.escape(camera)}(?![^\W_])")
+            paths = [path for path in paths if whole_word.search(path.stem)]
+            require(paths, f"No file in {self.path} has {camera!r} in its name. Change --set world.camera.")
+        numbered = _by_number(paths)
+        numbers = sorted(numbered)
+        gap = 1 if self.reading.strict else math.gcd(*np.diff(numbers).tolist()) or 1
+        for wanted, number in zip(range(numbers[0], numbers[-1] + 1, gap), numbers, strict=False):
+            require(number == wanted, f"{self.path} lacks the frame numbered {wanted}. Add it.")
+        return [numbered[number] for number in numbers]
+
+
+def _by_number(paths: list[Path]) -> dict[int, Path]:
+    """By the last number in the names that tells them apart."""
+    numbers = {path: [int(digits) for digits in re.findall(r"[0-9]+", path.stem)] for path in paths}
+    for path, own in numbers.items():
+        require(own, f"{path} has no number in its name. Number the frames, or move it away.")
+    places = range(-1, -1 - min(map(len, numbers.values())), -1)
+    place = max(places, key=lambda place: len({own[place] for own in numbers.values()}))
+    numbered: dict[int, Path] = {}
+    for path, own in numbers.items():
+        other = numbered.setdefault(own[place], path)
+        require(
+            other is path,
+            f"{other} and {path} have the same number. Keep one, or if they are from two cameras, choose with "
+            "--set world.camera=NAME.",
+        )
+    return numbered
+
+
+def decoded(source: Path | bytes, name: str) -> Frames:
+    """A PNG or JPEG, as `[height, width, 3]`. A JPEG is turned upright."""
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    with readable(name, Image.DecompressionBombError), Image.open(file) as image:
+        return opaque(ImageOps.exif_transpose(image) if image.format in ("JPEG", "MPO") else image, name)
+
+
+def opaque(image: Image.Image, name: str) -> Frames:
+    require(not image.mode.startswith("I"), f"{name} is 16-bit greyscale. Save 8-bit RGB.")
+    if not image.has_transparency_data:
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    pixels = np.asarray(image.convert("RGBA"))
+    require((pixels[..., 3] == 255).all(), f"{name} has transparent pixels, whose colour is ambiguous. Save RGB.")
+    return pixels[..., :3]

@@ -1,0 +1,139 @@
+"""Recordings decoded once into one file in the user's cache, so that they need not fit in memory or be decoded again."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from filelock import FileLock
+from numpy.typing import NDArray
+from PIL import Image
+from platformdirs import user_cache_path
+
+from jepagym.core import files
+from jepagym.core.console import progress
+from jepagym.core.errors import require
+from jepagym.envs.formats.base import StoredEpisode, as_uint8
+from jepagym.envs.recordings.actions import joined_actions
+from jepagym.envs.recordings.settings import RecordingSettings
+from jepagym.envs.world import Frames, Ints
+
+CACHE_VERSION = 1
+FRAMES, INDEX = "frames.bin", "index.npz"
+
+
+@dataclass(frozen=True)
+class Reel:
+    """All the episodes, one after another."""
+
+    path: Path
+    frame_shape: tuple[int, ...]
+    digest: str
+    hashes: NDArray[np.uint64]  # of each frame
+    brightest: NDArray[np.uint8]  # of each episode
+    actions: NDArray[Any] | None  # after each frame
+
+    def frames(self, places: Ints) -> Frames:
+        """Read, and not mapped, so that the pages of a large reel never count as this process's memory."""
+        frames, flat = np.empty((places.size, *self.frame_shape), np.uint8), places.ravel()
+        starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1).tolist()  # of each run of consecutive frames
+        with self.path.open("rb") as file:
+            for first, end in zip(starts, [*starts[1:], len(flat)], strict=False):
+                file.seek(int(flat[first]) * frames[0].size)
+                file.readinto(frames[first:end].data)
+        return frames.reshape(*places.shape, *self.frame_shape)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("JEPAGYM_CACHE") or user_cache_path("jepagym"), "recordings")
+
+
+def open_reel(
+    root: Path, shapes: dict[StoredEpisode, tuple[int, ...]], settings: RecordingSettings, with_actions: bool
+) -> Reel:
+    """A data set has one reel for each way of reading it. That is replaced once any of its files has been touched."""
+    way = (CACHE_VERSION, root.resolve(), settings.camera, settings.layout, settings.stride, settings.frame_size)
+    home = cache_folder() / _key(way, settings.shortest, settings.seed, settings.mixed, with_actions)
+    folder = home / _key(
+        [(os.path.relpath(each.name, root), shape) for each, shape in shapes.items()], *_states(shapes)
+    )
+    frame_shape, size = next(iter(shapes.values()))[1:], sum(int(np.prod(shape)) for shape in shapes.values())
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / ".lock"):
+        if not (
+            (folder / INDEX).is_file() and (folder / FRAMES).is_file() and (folder / FRAMES).stat().st_size == size
+        ):
+            actions = joined_actions(list(shapes), settings.stride) if with_actions else None
+            for stale in (path for path in home.iterdir() if path.is_dir()):
+                files.remove(stale)
+            require(
+                size < shutil.disk_usage(home).free,
+                f"The recordings decode to {size / 1e9:.1f} GB, more than {home} has free. Set JEPAGYM_CACHE to "
+                "another folder, or lower --set world.size.",
+            )
+            with files.atomic(folder) as draft:
+                _decode(draft, shapes, settings, actions)
+    with np.load(folder / INDEX) as index:
+        return Reel(
+            folder / FRAMES,
+            frame_shape,
+            str(index["digest"]),
+            index["hashes"],
+            index["brightest"],
+            index.get("actions"),
+        )
+
+
+def _key(*parts: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(parts).encode())
+
+
+def _states(episodes: Sequence[StoredEpisode] | dict[StoredEpisode, Any]) -> Iterator[tuple[int, ...]]:
+    """The time of a file's last change of any kind, which unlike its mtime no copying tool puts back."""
+    for path in dict.fromkeys(episode.path for episode in episodes):
+        for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            if part.is_file() and not files.is_litter(part):
+                state = part.stat()
+                yield state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino
+
+
+def _decode(
+    folder: Path,
+    shapes: dict[StoredEpisode, tuple[int, ...]],
+    settings: RecordingSettings,
+    actions: NDArray[Any] | None,
+) -> None:
+    folder.mkdir()
+    digest, hashes, brightest = xxhash.xxh3_64(repr(list(shapes.values())).encode()), list[int](), []
+    with (folder / FRAMES).open("wb") as reel, progress("reading the recordings", len(shapes)) as advance:
+        for episode, shape in shapes.items():
+            brightest.append(0)
+            for frames in _kept_frames(episode, settings):
+                require(frames.shape[1:] == shape[1:], f"The frames of {episode.name} change in size. Set world.size.")
+                digest.update(frames.data)
+                reel.write(frames.data)
+                hashes += [xxhash.xxh3_64_intdigest(frame.data) for frame in frames]
+                brightest[-1] = max(brightest[-1], int(frames.max()))
+            advance(1)
+    arrays: dict[str, Any] = {"hashes": np.array(hashes, np.uint64), "brightest": np.array(brightest, np.uint8)}
+    if actions is not None:
+        digest.update(actions.tobytes())
+        arrays["actions"] = actions
+    np.savez(folder / INDEX, digest=digest.hexdigest(), **arrays)
+
+
+def _kept_frames(episode: StoredEpisode, settings: RecordingSettings) -> Iterator[Frames]:
+    seen, size = 0, settings.frame_size
+    for page in episode.pages():
+        if len(kept := page[-seen % settings.stride :: settings.stride]):
+            frames = as_uint8(kept, episode.name, seen + 1)
+            if size is not None and size != frames.shape[1:3]:
+                frames = np.stack([Image.fromarray(frame).resize(size[::-1], Image.Resampling.BOX) for frame in frames])
+            yield frames
+        seen += len(page)
+    stated = episode.shape()[0]
+    require(seen == stated, f"{episode.name} is truncated or damaged: {seen} of its {stated} frames can be read.")

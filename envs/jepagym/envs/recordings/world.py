@@ -1,0 +1,192 @@
+"""Recordings as a `World`."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from gymnasium import Space
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from jepagym.core.config import changed
+from jepagym.core.errors import InputError, require
+from jepagym.envs.formats import MANIFEST
+from jepagym.envs.formats.arrays import Alone
+from jepagym.envs.formats.base import StoredEpisode, readable
+from jepagym.envs.formats.pictures import PNG
+from jepagym.envs.recordings.actions import space_of
+from jepagym.envs.recordings.finding import find
+from jepagym.envs.recordings.reel import open_reel
+from jepagym.envs.recordings.settings import RecordingSettings
+from jepagym.envs.splits import draws
+from jepagym.envs.world import MAX_HORIZON, MAX_SIDE, SPLITS, Frames, Ints, Split, World
+
+_FIRST, _END = range(2)  # an episode's columns: where it starts and ends on the reel
+
+
+class Recordings(World):
+    """The episodes in `root`. Their headers are checked first, and then they are decoded, unless they have been before.
+
+    A training episode is a recording from a random frame on. The others are scored from their first frame.
+    """
+
+    def __init__(self, root: Path, scored: Split, **settings: Any) -> None:
+        self.settings, self._scored = changed(RecordingSettings(), settings, "world."), scored
+        found = find(root, self.settings)
+        self._files, self._notes = found.splits, found.notes
+        self._shapes = {file: found.shapes[file] for file in found.episodes}
+        for split, files in self._files.items():
+            for file in files:
+                self._check(file, 2 * self.context if split == "train" else self.context + 1)
+        ends = np.cumsum([shape[0] for shape in self._shapes.values()])
+        bounds = dict(zip(self._shapes, zip([0, *ends], ends, strict=False), strict=True))
+        self._bounds = {split: np.array([bounds[file] for file in files]) for split, files in self._files.items()}
+        self._reel = open_reel(root, self._shapes, self.settings, self._wants_actions)
+        require(
+            self._reel.actions is not None or not self.settings.actions,
+            f"{root} has no actions, or they never vary. Leave out --set world.actions=true.",
+        )
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        _, height, width, _ = next(iter(self._shapes.values()))
+        return height, width, 3
+
+    @property
+    def context(self) -> int:
+        return self.settings.context
+
+    @property
+    def horizon(self) -> int:
+        return self.extent(self._scored)[1]
+
+    @cached_property
+    def action_space(self) -> Space[Any] | None:  # type: ignore[override]
+        return None if self._reel.actions is None else space_of(self._reel.actions)
+
+    def extent(self, split: Split) -> tuple[int, int]:
+        lengths = np.diff(self._bounds[split])
+        steps = int(lengths.max() if self.settings.lengths == "own" else lengths.min()) - self.context
+        return len(self._files[split]), self.block if split == "train" else min(steps, MAX_HORIZON)
+
+    def horizons(self, episodes: Ints) -> Ints | None:
+        return episodes[:, _END] - episodes[:, _FIRST] - self.context if self.settings.lengths == "own" else None
+
+    def episodes(self, split: Split, numbers: Ints) -> Ints:
+        if split == "train":
+            return self.training_episodes(numbers, self.context + self.block)
+        return self._bounds[split][numbers % len(self._bounds[split])]
+
+    def training_episodes(self, numbers: Ints, length: int) -> Ints:
+        shortest = self._shortest["train"]
+        require(
+            self._shapes[shortest][0] >= length,
+            f"{shortest.name} is too short: it has {self._shapes[shortest][0]} frames, and a model trains on clips of "
+            f"{length}. Leave out such episodes with --set world.shortest={length}, or lower that model's clip_length.",
+        )
+        episodes = self._bounds["train"][numbers % len(self._bounds["train"])]
+        starts = episodes[:, _END] - episodes[:, _FIRST] - length + 1
+        episodes[:, _FIRST] += draws("recordings", numbers, 1)[:, 0] % starts
+        return episodes
+
+    def frames(self, episodes: Ints, times: Ints) -> Frames:
+        """Past its end a recording holds its last frame, which is never scored."""
+        return self._reel.frames(_places(episodes, times))
+
+    def actions(self, episodes: Ints, times: Ints) -> NDArray[Any] | None:
+        return None if self._reel.actions is None else self._reel.actions[_places(episodes, times)]
+
+    def fingerprint(self, episodes: Ints) -> str:
+        return xxhash.xxh3_64_hexdigest(f"{self._reel.digest} {self.context} {episodes.tolist()}".encode())
+
+    def warnings(self) -> list[str]:
+        """What doesn't stop a run, but may make its figures mislead."""
+        return [*self._notes, *self._doubts]
+
+    @cached_property
+    def _doubts(self) -> list[str]:
+        found, shortest = [], self._shortest[self._scored]
+        if dark := [file for file, level in zip(self._shapes, self._reel.brightest, strict=True) if level == 1]:
+            found.append(
+                f"In {len(dark)} of the recordings, such as {dark[0].name}, no pixel is above 1 of 255, so they are "
+                "black. Save uint8 in 0..255, or floats in [0, 1]."
+            )
+        if self.settings.lengths == "shortest" and np.ptp(np.diff(self._bounds[self._scored])):
+            found.append(
+                f"{shortest.name} has only {self._shapes[shortest][0]} frames, so no episode is scored past step "
+                f"{self.horizon}. --set world.lengths=own scores each as far as it goes."
+            )
+        if self.settings.actions is None and not self._wants_actions and _has_actions(self._files["train"][0]):
+            found.append("The files have actions, which are not used. Add --set world.actions=true to use them.")
+        return found + [leak for seen in SPLITS[: SPLITS.index(self._scored)] for leak in self._leaks(seen)]
+
+    @cached_property
+    def _wants_actions(self) -> bool:
+        """Arrays and PNG folders have no convention for actions, unless a manifest of ours says that they follow ours."""
+        if self.settings.actions is not None:
+            return self.settings.actions
+        plain = (file for file in self._shapes if isinstance(file, Alone) or getattr(file, "suffixes", None) == PNG)
+        return all(map(_describes_actions, {file.path.parent / MANIFEST for file in plain}))
+
+    @cached_property
+    def _shortest(self) -> dict[Split, StoredEpisode]:
+        return {split: min(files, key=lambda file: self._shapes[file][0]) for split, files in self._files.items()}
+
+    def _leaks(self, seen: Split) -> Iterator[str]:
+        """A copy may be cut, renamed or in another format, so clips are compared and not files."""
+        scored, known = (
+            [self._reel.hashes[slice(*own)] for own in self._bounds[each]] for each in (self._scored, seen)
+        )
+        length = min(2 * self.context, *map(len, [*scored, *known]))
+        known_clips = np.unique(np.concatenate([_clip_hashes(own, length) for own in known]))
+        clips = [_clip_hashes(own, length) for own in scored]
+        is_known = np.split(np.isin(np.concatenate(clips), known_clips), np.cumsum([len(each) for each in clips])[:-1])
+        if leaked := [file for file, own in zip(self._files[self._scored], is_known, strict=True) if own.any()]:
+            yield (
+                f"{len(leaked)} of {len(scored)} {self._scored} recordings, such as {leaked[0].name}, are also in {seen}, "
+                f"whole or as a clip of {length} frames. The figures may reward memory. Keep the splits apart."
+            )
+
+    def _check(self, file: StoredEpisode, least: int) -> None:
+        shape, (first, first_shape) = self._shapes[file], next(iter(self._shapes.items()))
+        require(
+            shape[1:] == first_shape[1:],
+            f"The recordings are of mixed sizes: {file.name} is {shape[2]}x{shape[1]}, and {first.name} is "
+            f"{first_shape[2]}x{first_shape[1]}. Give them one with --set world.size=N.",
+        )
+        require(
+            shape[0] >= least,
+            f"{file.name} is too short: it has {shape[0]} frames, and a context of {self.context} needs {least}. "
+            f"Leave out such episodes with --set world.shortest={2 * self.context}, or lower world.context.",
+        )
+        require(
+            min(shape[1:3]) >= 4 and max(shape[1:3]) <= MAX_SIDE,
+            f"{file.name} is {shape[2]}x{shape[1]}, and a side must be from 4 to {MAX_SIDE:,}. Add --set world.size=N.",
+        )
+
+
+def _places(episodes: Ints, times: Ints) -> Ints:
+    return np.minimum(episodes[:, _FIRST, None] + times, episodes[:, _END, None] - 1)
+
+
+def _describes_actions(manifest: Path) -> bool:
+    with readable(manifest):
+        return manifest.is_file() and b'"action_space"' in manifest.read_bytes()
+
+
+def _has_actions(file: StoredEpisode) -> bool:
+    try:
+        return file.actions() is not None
+    except InputError:  # they are unused, so no fault of theirs may stop the run
+        return True
+
+
+def _clip_hashes(frame_hashes: NDArray[np.uint64], length: int) -> NDArray[np.uint64]:
+    """One for each clip of `length` frames. Still clips, such as a black opening, count only if nothing ever moves."""
+    clips = sliding_window_view(frame_hashes, length)
+    moving = (clips != clips[:, :1]).any(axis=1)
+    weights = np.array([xxhash.xxh3_64_intdigest(b"", seed=place) for place in range(length)], np.uint64)
+    return (clips[moving] if moving.any() else clips) @ weights
