@@ -1,0 +1,79 @@
+"""The leaderboard as static pages, which need no server and load nothing from elsewhere."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from jepagym.leaderboards.glossary import MODEL_WORDS, TRACK_WORDS, model_words
+from jepagym.leaderboards.metrics import METRICS, About, about, place
+from jepagym.leaderboards.ranking import Board, Standing
+from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.site import charts, entries, tables
+from jepagym.leaderboards.strengths import Strengths, strengths
+from jepagym.leaderboards.suite_board import SuiteBoard
+
+
+def pages(
+    boards: Sequence[Board], suites: Sequence[SuiteBoard] = (), pictures: Mapping[str, bytes] | None = None
+) -> dict[str, str | bytes]:
+    """Each file by its path. Paths come from our track names and from checksums, never from a submission's text.
+
+    `pictures` has a GIF of each track's world, and under `drift` one for the first page.
+    """
+    boards = sorted(boards, key=lambda board: list(TRACK_WORDS).index(board.track))
+    pictures, files, styles = pictures or {}, entries.Files(boards, suites), charts.styles(boards, suites)
+    templates = Environment(loader=PackageLoader("jepagym.leaderboards"), autoescape=True, undefined=StrictUndefined)
+    templates.globals |= {"boards": boards, "words": TRACK_WORDS, "pictures": pictures, "root": ""}
+
+    def page(name: str, **values: Any) -> str:
+        return templates.get_template(f"site/{name}.html").render(**values)
+
+    rankings = [(each.suite, tables.of_suite(each, files), charts.of_suite(each, styles)) for each in suites]
+    site: dict[str, str | bytes] = {
+        "index.html": page("index", rankings=rankings),
+        "strengths.html": page("strengths", strengths=_strengths(boards)),
+        "glossary.html": page("glossary", models=MODEL_WORDS, metrics=METRICS.values()),
+        "submit.html": page("submit"),
+    }
+    site |= {f"tables/{each.suite.name}_suite.csv": tables.suite_csv(each) for each in suites}
+    for board in boards:
+        groups = [
+            (tables.data_note(group), tables.landmarks(group), tables.of_group(group, files), charts.of_group(group, styles))
+            for group in board.groups()
+        ]
+        site[f"{board.track}.html"] = page(
+            "track",
+            board=board,
+            groups=groups,
+            unranked=tables.unranked(board, files),
+            metrics=_metrics(board),
+            models=model_words([standing.submission.entry.name for standing in board.standings]),
+        )
+        site[f"tables/{board.track}.csv"] = tables.track_csv(board)
+        for standing in board.standings:
+            site[files.page(standing)] = page("entry", root="../", **entries.described(standing, files))
+    site |= {f"worlds/{name}.gif": picture for name, picture in pictures.items()}
+    return site | files.contents | dict(_static())
+
+
+def _static() -> Iterator[tuple[str, bytes]]:
+    for file in resources.files("jepagym.leaderboards").joinpath("static").iterdir():
+        yield f"static/{file.name}", file.read_bytes()
+
+
+def _metrics(board: Board) -> list[About]:
+    names = {name for each in board.standings for name, metric in each.submission.entry.metrics.items() if metric}
+    return [about(name) for name in sorted(names, key=place)]
+
+
+def _strengths(boards: Sequence[Board]) -> Strengths:
+    """A model is the submissions that share a name and authors. Only our own reference rows set the scale."""
+
+    def named(standing: Standing) -> tuple[str, Entry]:
+        submission = standing.submission
+        entry = submission.entry.model_copy(update={"kind": "reference" if standing.reference else "model"})
+        return submission.name + (f" ({submission.authors})" if submission.authors else ""), entry
+
+    return strengths({board.track: [named(each) for group in board.groups() for each in group] for board in boards})
