@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -71,6 +72,13 @@ def cli(here, capsys):
     return call
 
 
+@pytest.fixture
+def swm(here):
+    if folder := os.environ.get("JEPAGYM_STABLE_WORLDMODEL"):
+        sys.path.append(folder)
+    return pytest.importorskip("stable_worldmodel", reason="stable-worldmodel is not installed; .ci/run shows how")
+
+
 @pytest.fixture(scope="session")
 def board(tmp_path_factory):
     """Our own results, verified once. Their site is in `board_site`."""
@@ -97,6 +105,8 @@ def page():
         browser = playwright.chromium.launch(executable_path=which("chromium"), args=["--disable-quic"])
         opened, problems = browser.new_page(), []
         opened.on("pageerror", problems.append)
+        opened.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        opened.on("requestfailed", lambda request: problems.append(request.url))
         opened.route("http*://**", lambda route: (problems.append(route.request.url), route.abort()))
         yield opened
         browser.close()

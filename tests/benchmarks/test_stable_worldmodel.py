@@ -1,11 +1,8 @@
 """Against the real package, which `.ci/run` puts in the folder that JEPAGYM_STABLE_WORLDMODEL names."""
 
-import os
-import sys
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 import torch
 from gymnasium.spaces import Discrete
 
@@ -13,13 +10,6 @@ from jepagym.benchmarks import run
 from jepagym.core.interfaces import Clip
 from jepagym.envs import TwoRooms
 from jepagym.worldmodels.planners.stable_worldmodel import Costable
-
-
-@pytest.fixture
-def swm(here):
-    if folder := os.environ.get("JEPAGYM_STABLE_WORLDMODEL"):
-        sys.path.append(folder)
-    return pytest.importorskip("stable_worldmodel", reason="stable-worldmodel is not installed; .ci/run shows how")
 
 
 def test_its_solver_plans_with_our_dynamics_in_our_environment(swm):

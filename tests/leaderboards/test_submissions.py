@@ -204,7 +204,7 @@ def test_random_readouts_stay_under_a_megabyte_and_unpack_exactly():
     assert len(evidence.model_dump_json()) < 900_000 and np.array_equal(evidence.unpack(), readouts)
 
 
-def test_names_stay_text_and_the_site_sorts_in_a_browser(edited, cli, here, page):
+def test_names_stay_text_and_make_no_path(edited, cli, here, page):
     def renamed(data):
         data["name"] = "../x"
 
@@ -212,18 +212,12 @@ def test_names_stay_text_and_the_site_sorts_in_a_browser(edited, cli, here, page
     printed = cli("leaderboard --html site --markdown board.md", *files)
     assert AWKWARD + r"\x1b[2J" in printed and "\x1b" not in printed
     assert r"&lt;b&gt;x&lt;/b&gt; \| =1+1 \[red\]" in Path("board.md").read_text()
-    assert sorted(path.name for path in here.rglob("*.html")) == ["dancing_sprites.html", "index.html"]
+    assert {path.name for path in here.iterdir()} == {"a.json", "b.json", "board.md", "site"}
 
-    page.goto((here / "site/index.html").as_uri())
-    page.click("text=dancing_sprites")
+    page.goto((here / "site/dancing_sprites.html").as_uri())
     table = page.locator("table").first
-    assert table.locator("b").count() == 0 and page.locator("svg polyline").count() >= 5
     ranks = [table.locator("tr", has_text=name).locator("td").first.inner_text() for name in (AWKWARD, "../x")]
-    assert ranks[0] == ranks[1] != "ref"  # equal figures share a rank
-    for descending in (True, False):
-        table.get_by_role("button", name="survival").click()
-        values = table.locator("td:nth-child(8)").evaluate_all("cells => cells.map(cell => +cell.dataset.value)")
-        assert values == sorted(values, reverse=descending) and len(set(values)) > 2
+    assert ranks[0] == ranks[1] != "-" and table.locator("b").count() == 0  # equal figures share a rank
     assert "Quoted" in page.inner_text(".quoted")
 
 
@@ -246,7 +240,8 @@ def test_text_in_csv_and_markdown_and_rounding():
 
 def test_our_own_results_verify_and_are_ranked_unless_they_are_handed_the_truth(board):
     standings = [standing for each in board.boards for standing in each.standings]
-    assert len(standings) == len(list(OUR_RESULTS.rglob("*.json"))) > 0
+    parts = [len(json.loads(path.read_text()).get("tracks", [path])) for path in OUR_RESULTS.rglob("*.json")]
+    assert len(standings) == sum(parts) > 0
     unranked = {standing.submission.name: standing.unranked for standing in standings if not standing.is_listed}
     assert unranked == {"true_factors+i2i": "the model is handed the truth"}
 

@@ -35,6 +35,7 @@ class Standing:
     curve: Sequence[float] = ()  # the share of right events, or of legal moves, at each step
     reference: bool = False  # one of our own rows of rules without learning
     items: Items | None = field(default=None, compare=False, repr=False)
+    classes: int | None = None  # among an image track's test labels
 
     @property
     def merit(self) -> float:

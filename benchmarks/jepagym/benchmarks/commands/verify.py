@@ -61,7 +61,9 @@ def check(submission: Submission, sources: Sequence[Path] = (), lpips_weights: P
             )
     ranked = next(iter(found.metrics.values()), Metric())
     unranked = _unranked(submission, found, missing)
-    return Standing(submission, list(found.metrics), ranked.mean, unranked, found.curve, items=found.items)
+    return Standing(
+        submission, list(found.metrics), ranked.mean, unranked, found.curve, items=found.items, classes=found.classes
+    )
 
 
 def check_suite(submission: SuiteSubmission) -> SuiteStanding:

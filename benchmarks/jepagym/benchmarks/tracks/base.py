@@ -26,6 +26,7 @@ class Recomputed:
     unranked: str | None = None  # why it is off the official protocol
     curve: Sequence[float] = field(default_factory=list)
     items: Items | None = None
+    classes: int | None = None  # among an image track's test labels
 
 
 class Track(Protocol):

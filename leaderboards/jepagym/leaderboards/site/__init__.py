@@ -40,7 +40,12 @@ def pages(
     site |= {f"tables/{each.suite.name}_suite.csv": tables.suite_csv(each) for each in suites}
     for board in boards:
         groups = [
-            (tables.data_note(group), tables.landmarks(group), tables.of_group(group, files), charts.of_group(group, styles))
+            (
+                tables.data_note(group),
+                tables.landmarks(group),
+                tables.of_group(group, files),
+                charts.of_group(group, styles),
+            )
             for group in board.groups()
         ]
         site[f"{board.track}.html"] = page(

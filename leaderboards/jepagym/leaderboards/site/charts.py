@@ -58,7 +58,9 @@ def _points(standing: Standing) -> dict[str, Points]:
         points["curve"] = [[window.stop, round(fmean(curve[window]), 4)] for window in smoothing_windows(len(curve))]
     for name, step, figure in entry.figures():
         if step is not None and figure.mean is not None:
-            points.setdefault(name, []).append([step, *(round(each, 6) for each in (figure.mean, *(figure.ci95 or ())))])
+            points.setdefault(name, []).append(
+                [step, *(round(each, 6) for each in (figure.mean, *(figure.ci95 or ())))]
+            )
     if entry.flops and standing.score is not None:
         points["flops"] = [[entry.flops / 1e12, standing.score]]
     return {key: sorted(own) for key, own in points.items()}

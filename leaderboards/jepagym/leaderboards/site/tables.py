@@ -90,7 +90,7 @@ def data_note(group: Sequence[Standing]) -> str:
     used = first.images.get("train", 0), first.images.get("test", 0)
     if used == (train, test):
         return ""
-    covered = f", in {first.classes:,} of its {classes:,} classes" if first.classes not in (None, classes) else ""
+    covered = f", in {group[0].classes:,} of its {classes:,} classes" if group[0].classes not in (None, classes) else ""
     return (
         f"These figures are on a sample, of {used[0]:,} training and {used[1]:,} test images{covered}. "
         f"The full set has {train:,} and {test:,}, so they can't be set beside published ones."

@@ -47,7 +47,8 @@ class ImageTrack(ImageBenchmark):
         changes = ", ".join(f"{key}={value}" for key, value in submission.changes.items())
         unranked = f"a changed protocol ({changes})" if changes else None
         items = Items(evidence.summaries(seeds), evidence.clusters(count))
-        return Recomputed(evidence.metrics(seeds), ["effective_rank"], unranked, items=items)
+        classes = len(set(seeds[0, :, evidence.TRUE].tolist()))
+        return Recomputed(evidence.metrics(seeds), ["effective_rank"], unranked, items=items, classes=classes)
 
 
 CIFAR10 = ImageTrack("cifar10", presets.CIFAR, 10)
