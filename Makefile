@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint schema
+.PHONY: run test lint docs schema
 
 run: .venv/installed
 	$(BIN)/python -m benchmarks.run --track blinking_ball --preset brief $(ARGS)
@@ -14,6 +14,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	$(BIN)/jepagym leaderboard --html site >/dev/null
+	$(BIN)/mkdocs build
 
 schema: .venv/installed
 	$(BIN)/python -c 'from jepagym.leaderboards.submission import json_schema; print(json_schema())' \

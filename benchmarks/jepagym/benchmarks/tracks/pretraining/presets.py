@@ -1,4 +1,4 @@
-"""The recipes of the image tracks. docs/pretraining.md gives the reason for each departure from the paper."""
+"""The recipes of the image tracks. docs/reference/pretraining.md gives the reason for each departure."""
 
 from typing import Any
 

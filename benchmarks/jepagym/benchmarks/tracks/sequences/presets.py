@@ -1,4 +1,4 @@
-"""The recipes that sequence tracks share. docs/models.md gives the reason for each departure from the papers."""
+"""The recipes that sequence tracks share. docs/reference/departures.md says why they depart from the papers."""
 
 import math
 

@@ -1,0 +1,128 @@
+"""MkDocs hooks. They write the reference pages from the code, so those can't go stale."""
+
+import argparse
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from mkdocs.structure.files import File, Files
+
+from jepagym import benchmarks
+from jepagym.benchmarks.cli.parser import make_parser
+from jepagym.benchmarks.contenders.recipe import MethodConfig, Recipe
+from jepagym.benchmarks.tracks import TRACKS
+from jepagym.benchmarks.tracks.base import builtin_track
+from jepagym.benchmarks.tracks.pretraining.recipe import Recipe as ImageRecipe
+from jepagym.benchmarks.tracks.repair.recipe import Recipe as RepairRecipe
+from jepagym.core import interfaces
+from jepagym.core.plugins import resolve
+from jepagym.core.recipes import Use, as_text, listed
+from jepagym.envs.recordings.settings import RecordingSettings
+from jepagym.leaderboards import metrics
+from jepagym.leaderboards.glossary import MODEL_WORDS, TRACK_WORDS
+from jepagym.leaderboards.suites import SUITES
+from jepagym.worldmodels import METHODS
+from jepagym.worldmodels.planners import PLANNERS
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def on_files(files: Files, config: Any) -> Files:
+    for page in (commands, settings, python_interfaces, glossary, examples):
+        name = page.__name__.removeprefix("python_")
+        files.append(File.generated(config, f"generated/{name}.md", content="\n\n".join(page())))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """In a clone, a link to an example opens its file. On the site it opens that file's section."""
+    return re.sub(r"\.\./examples/(\w+)\.(py|toml)\)", r"generated/examples.md#\1\2)", markdown)
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    yield "Bad input exits with status 2, before any training. `jepagym COMMAND --help` prints the same as this page."
+    (verbs,) = (action for action in make_parser()._actions if isinstance(action, argparse._SubParsersAction))
+    for name, verb in verbs.choices.items():
+        yield f"## {name}\n\n{_sentence(verb.description or '')}"
+        rows = [
+            (_code(" ".join([*action.option_strings, str(action.metavar or "")]).strip()), _sentence(action.help or ""))
+            for action in verb._actions
+            if action.dest != "help"
+        ]
+        if rows:
+            yield _table(["Argument", "Meaning"], rows)
+
+
+def settings() -> Iterator[str]:
+    yield "# Settings"
+    yield (
+        "Every key that `--set` takes, with its value before a preset changes it. "
+        "[`--dry-run`](../how-to/settings.md) prints the values that a run would use."
+    )
+    yield from _settings("Tokenizers, world models and decoders", Use("", Recipe()))
+    yield from _settings("Your own method", Use("method", MethodConfig()))
+    for role, builtins in (("method", METHODS), ("planner", PLANNERS)):
+        for name in builtins:
+            if config := resolve(role, name, builtins, {}).config_class:
+                yield from _settings(f"The {role} `{name}`", Use(name, config()))
+    yield from _settings("Recordings", Use("world", RecordingSettings()))
+    yield from _settings("Image tracks, beside `tokenizer`", Use("", ImageRecipe(), unused=["tokenizer"]))
+    yield from _settings("The repair track, beside `tokenizer`", Use("", RepairRecipe(), unused=["tokenizer"]))
+
+
+def python_interfaces() -> Iterator[str]:
+    yield "# Python interfaces"
+    yield "## What a model offers\n\nThese are in `jepagym.core.interfaces`. Nothing need inherit from them."
+    for name in interfaces.__all__:
+        if inspect.isclass(each := getattr(interfaces, name)) and each.__module__ == interfaces.__name__:
+            yield f"### {name}\n\n```python\n{inspect.getsource(each)}```"
+    yield "## Functions\n\nThese are in `jepagym.benchmarks`."
+    for name in benchmarks.__all__:
+        each = getattr(benchmarks, name)
+        bare = [own.replace(annotation=own.empty) for own in inspect.signature(each).parameters.values()]
+        yield f"### {name}\n\n```python\n{name}{inspect.Signature(bare)}\n```\n\n{inspect.getdoc(each)}"
+
+
+def glossary() -> Iterator[str]:
+    yield "# Tracks, metrics and names\n\n## Tracks"
+    rows = [
+        (_code(name), builtin_track(name).protocol, TRACK_WORDS[name].rule) for name in TRACKS if name in TRACK_WORDS
+    ]
+    yield _table(["Track", "Protocol", "Task"], rows)
+    for suite in SUITES.values():
+        yield f"## The {suite.name} suite, {suite.version}"
+        scales = [(_code(name), _code(own.rule), own.floor, own.oracle) for name, own in suite.scales.items()]
+        yield _table(["Track", "Best rule", "Its figure, which counts as 0", "The oracle's, which counts as 1"], scales)
+    yield "## Metrics"
+    about = [(_code(name), own.better, own.unit, own.meaning) for name, own in metrics.METRICS.items()]
+    yield _table(["Metric", "Better", "Unit", "Meaning"], about)
+    yield "## Models and reference rows"
+    yield _table(["Name", "What it is"], [(_code(name), words) for name, words in MODEL_WORDS.items()])
+
+
+def examples() -> Iterator[str]:
+    yield "# Examples\n\nThese files are in the folder `examples` of a clone. The tests run each of them."
+    for path in sorted([*EXAMPLES.glob("*.py"), *EXAMPLES.glob("*.toml")]):
+        yield f"## {path.name}\n\n```{path.suffix[1:]}\n{path.read_text(encoding='utf-8')}```"
+
+
+def _settings(title: str, use: Use) -> Iterator[str]:
+    yield f"## {title}"
+    rows = [(_code(each.key), _code(as_text(each.value)), escape(each.help)) for each in listed([use])]
+    yield _table(["Key", "Default", "Meaning"], rows)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _code(text: str) -> str:
+    return f"`{text}`"
+
+
+def _sentence(text: str) -> str:
+    return escape(text[:1].upper() + text[1:], quote=False)

@@ -1,0 +1,72 @@
+site_name: jepagym
+site_description: A benchmark suite and gym for world models
+site_dir: site/manual
+use_directory_urls: false
+strict: true
+hooks: [docs/hooks.py]
+exclude_docs: hooks.py
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # so that no page asks another host for anything
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: indigo
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: indigo
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+# docs/hooks.py writes the pages under generated/ from the code.
+nav:
+  - Start: index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - Train your own network: how-to/methods.md
+      - Score a trained model: how-to/predictions.md
+      - Bring a tokenizer or world model: how-to/tokens.md
+      - Bring a world: how-to/worlds.md
+      - Bring data: how-to/data.md
+      - Plan: how-to/planning.md
+      - Change settings: how-to/settings.md
+      - Make tables and figures: how-to/tables.md
+      - Submit: how-to/submit.md
+      - Use several devices: how-to/clusters.md
+  - Results:
+      - Which family is best?: results/families.md
+      - Do discrete tokens stop drift?: results/tokens.md
+      - Which models can plan?: results/planning.md
+      - How long does it take?: results/speed.md
+  - The papers:
+      - Discrete JEPA: papers/discrete-jepa.md
+      - LIFS-JEPA: papers/lifs-jepa.md
+      - Repair regimes: papers/repair.md
+  - Reference:
+      - Commands: generated/commands.md
+      - Settings: generated/settings.md
+      - Python interfaces: generated/interfaces.md
+      - Tracks, metrics and names: generated/glossary.md
+      - Examples: generated/examples.md
+      - Sequence protocol: reference/protocol.md
+      - Planning protocol: reference/planning.md
+      - Image tracks: reference/pretraining.md
+      - Repair track: reference/repair.md
+      - Models and presets: reference/models.md
+      - Departures from the papers: reference/departures.md
+      - Gymnasium environments: reference/environments.md
+      - Data formats: reference/formats.md
+      - A run's files: reference/runs.md
+      - Submissions: reference/submissions.md
+      - Architecture: reference/architecture.md

@@ -1,0 +1,95 @@
+"""The manual builds, and what it tells a reader to type works."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jepagym.benchmarks.cli.parser import make_parser
+from tests.conftest import EXAMPLES, ROOT, TINY
+
+PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")])
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def blocks(page, *languages):
+    return [block for block in BLOCK.findall(page.read_text(encoding="utf-8")) if block[0] in languages]
+
+
+def lines(text):
+    return [words for line in text.replace("\\\n", " ").splitlines() if (words := shlex.split(line, comments=True))]
+
+
+def at_smoke_size(words):
+    """A later flag wins over an earlier one."""
+    verb, planning = words[0], bool({"switch_maze", "two_rooms"} & set(words))
+    if "--dry-run" in words:
+        return words
+    if verb in ("export", "score"):
+        return [*words, "--episodes", "2", *([] if planning else ["--horizon", "10"])]
+    if verb == "collect":
+        return [*words, "--episodes", "10"]
+    if verb not in ("run", "suite", "sweep"):
+        return words
+    words = [*words, "--preset", "smoke", "--workers", "1", "--episodes", "1" if planning or "--data" in words else "6"]
+    if planning:
+        return [*words, "--set", "planning.blame=0"]
+    trains_methods = "--method" in words or "--config" in words
+    small = {"method.train.steps": 2, "method.train.batch_size": 2, "scoring.lpips": "off"} if trains_methods else TINY
+    settings = [] if {"--model", "--agent"} & set(words) else ["--set", *(f"{k}={v}" for k, v in small.items())]
+    return [*words, "--horizon", "10", *settings]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=name_of)
+def test_a_page_works_from_top_to_bottom(page, cli, here, request):
+    shutil.copy(EXAMPLES / "predict_files.py", here)
+    for language, file, text in blocks(page, "sh", "python"):
+        if file:
+            Path(file).write_text(text)
+        elif language == "python":
+            if "stable_worldmodel" in text:
+                request.getfixturevalue("swm")
+            exec(compile(text, name_of(page), "exec"), {})
+        else:
+            for program, *words in lines(text):
+                if program == "jepagym":
+                    cli("", *at_smoke_size(words))
+                    assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
+                else:
+                    assert program == "python"
+                    subprocess.run([sys.executable, *words], check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_commands_that_are_not_run_have_real_flags(page):
+    (verbs,) = (action.choices for action in make_parser()._actions if action.dest == "verb")
+    inline = re.findall(r"`(jepagym [^`]+)`", BLOCK.sub("", page.read_text(encoding="utf-8")))
+    for words in lines("\n".join([*(each.replace("\n", " ") for each in inline), *(b[2] for b in blocks(page, "shell"))])):
+        if "jepagym" in words[:-1]:
+            verb, *rest = words[words.index("jepagym") + 1 :]
+            assert {word for word in rest if word.startswith("--")} <= verbs[verb]._option_string_actions.keys()
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md"], ids=name_of)
+def test_links_outside_the_manual_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_the_manual_builds_without_a_warning_and_has_its_reference(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    expected = {"commands": "--seed-arg", "settings": "rssm.free_nats", "interfaces": "Forecaster", "glossary": "0.7951"}
+    for name, word in expected.items():
+        assert word in (tmp_path / "generated" / f"{name}.html").read_text(encoding="utf-8")
+    assert "law_overlap" in (tmp_path / "search" / "search_index.json").read_text(encoding="utf-8")
