@@ -16,8 +16,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 docs: .venv/installed-dev
-	$(BIN)/jepagym leaderboard --html site >/dev/null
 	$(BIN)/mkdocs build
+	$(BIN)/jepagym leaderboard --html site >/dev/null
 
 schema: .venv/installed
 	$(BIN)/python -c 'from jepagym.leaderboards.submission import json_schema; print(json_schema())' \

@@ -72,7 +72,9 @@ def test_a_page_works_from_top_to_bottom(page, cli, here, request):
 def test_commands_that_are_not_run_have_real_flags(page):
     (verbs,) = (action.choices for action in make_parser()._actions if action.dest == "verb")
     inline = re.findall(r"`(jepagym [^`]+)`", BLOCK.sub("", page.read_text(encoding="utf-8")))
-    for words in lines("\n".join([*(each.replace("\n", " ") for each in inline), *(b[2] for b in blocks(page, "shell"))])):
+    for words in lines(
+        "\n".join([*(each.replace("\n", " ") for each in inline), *(b[2] for b in blocks(page, "shell"))])
+    ):
         if "jepagym" in words[:-1]:
             verb, *rest = words[words.index("jepagym") + 1 :]
             assert {word for word in rest if word.startswith("--")} <= verbs[verb]._option_string_actions.keys()
@@ -89,7 +91,12 @@ def test_the_manual_builds_without_a_warning_and_has_its_reference(tmp_path):
     build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    expected = {"commands": "--seed-arg", "settings": "rssm.free_nats", "interfaces": "Forecaster", "glossary": "0.7951"}
+    expected = {
+        "commands": "--seed-arg",
+        "settings": "rssm.free_nats",
+        "interfaces": "Forecaster",
+        "glossary": "0.7951",
+    }
     for name, word in expected.items():
         assert word in (tmp_path / "generated" / f"{name}.html").read_text(encoding="utf-8")
     assert "law_overlap" in (tmp_path / "search" / "search_index.json").read_text(encoding="utf-8")

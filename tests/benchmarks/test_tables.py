@@ -118,8 +118,8 @@ def test_our_rows_stand_beside_a_run_by_name():
     settings = {"scoring.lpips": "off", "scoring.ssim": "off"}
     done = run("dancing_sprites", model=Looper, settings=settings, out="mine")
     assert re.search(r"\| discrete_jepa\+i2i \| \*\*0\.9999\*\*", table(done, "discrete_jepa+i2i"))
-    difference = compare("dancing_sprites/repeat_context", done).tables[0].rows[0]
-    assert "Looper" in difference[0].text and difference[1].value == 0  # on four frames, they are one rule
+    difference = compare("dancing_sprites/repeat_context", done).differences[0]
+    assert "Looper" in difference.model and difference.mean == 0  # on four frames, they are one rule
     with pytest.raises(InputError, match=r"discrete_jepa\+i2i"):
         table(done, "discrete_jepa+i3i")
 

@@ -53,8 +53,7 @@ def check_fit(page, scheme):
 
 class RightForSixSteps:
     def predict(self, context, horizon):
-        """With two colours the last four frames loop, so after six steps it goes blank."""
-        frames = context[:, np.arange(horizon) % 4 - 4]
+        frames = BlinkingBall().rules()["oracle"](context, 6 + np.arange(horizon))
         frames[:, 6:] = 0
         return frames
 
@@ -178,9 +177,8 @@ def test_the_reports_plot_shows_a_model_that_is_right_only_at_first(here, monkey
         "blinking_ball",
         model=RightForSixSteps,
         episodes=24,
-        horizon=BlinkingBall.horizon,
         settings={"scoring.lpips": "off"},
     )
     line = drawn["event accuracy"][0]
-    assert list(line.x[:7]) == [1, 2, 3, 4, 5, 6, 7] and min(line.y[:6]) > 0.4 and max(line.y[6:]) == 0
-    assert line.band[0][0] < line.y[0] < line.band[1][0]
+    assert list(line.x[:7]) == [1, 2, 3, 4, 5, 6, 7] and min(line.y[:6]) == 1 and max(line.y[6:]) == 0
+    assert list(line.band[0][:7]) == [1] * 6 + [0]

@@ -138,7 +138,7 @@ def patch_tokens(network: Network, images: Tensor) -> Tensor:
 
 def _from_timm(name: str, source: str) -> Network:
     with _loading(name):
-        module = timm.create_model(source, pretrained=True, num_classes=0).eval()
+        module: Any = timm.create_model(source, pretrained=True, num_classes=0).eval()
     data = resolve_model_data_config(module)
     side, tag = data["input_size"][-1], module.pretrained_cfg.get("tag") or ""
     resized: dict[str, Any] = {}
@@ -165,7 +165,7 @@ def _from_transformers(name: str) -> Network:
         if config.model_type == "vit_mae":
             config.mask_ratio = 0.0
         is_beit_with_head = config.architectures == ["BeitForMaskedImageModeling"]
-        loader = transformers.BeitForMaskedImageModeling if is_beit_with_head else transformers.AutoModel
+        loader: Any = transformers.BeitForMaskedImageModeling if is_beit_with_head else transformers.AutoModel
         module, report = loader.from_pretrained(
             name,
             config=config,

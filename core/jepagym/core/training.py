@@ -79,8 +79,8 @@ def fit(
     - `monitor()` returns further figures for the log;
     - `own_schedules()` returns `(parameters, lr, warmup)` for parameters with a schedule of their own.
 
-    `watch` is called a few times, in eval mode, for further figures. It has no effect on the weights. `wandb` starts the
-    Weights & Biases run that gets the log.
+    `watch` is called a few times, in eval mode, for further figures. It has no effect on the weights. `wandb` starts
+    the Weights & Biases run that gets the log.
     """
     _call_with_sample(model.to(device), "before_training", sample, seed)
     history = History()

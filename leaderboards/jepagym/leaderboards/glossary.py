@@ -74,7 +74,7 @@ FULL_SETS = {
 }
 
 MODEL_WORDS = {
-    "discrete_jepa": "A tokenizer: it turns a frame into a few whole numbers, and learns by predicting hidden patches' features.",
+    "discrete_jepa": "A tokenizer that gives a few whole numbers, and learns by predicting hidden patches' features.",
     "ijepa": "A tokenizer that learns in the same way, and gives vectors.",
     "lifs_jepa": "ijepa with the LIFS operator, an iterated mixture of affine maps, before its predictor.",
     "lifs_baseline": "A control: lifs_jepa without the operator.",

@@ -61,8 +61,9 @@ class Entry(Budget):
     def figures(self) -> Iterator[tuple[str, int | None, Figure]]:
         """Each that was computed, with its metric and its step, which is None for the mean over all."""
         for name, metric in self.metrics.items():
-            steps = {None: metric, **{int(step): own for step, own in metric.at.items()}} if metric else {}
-            yield from ((name, step, figure) for step, figure in steps.items() if figure.mean is not None)
+            if metric:
+                steps = [(None, metric), *((int(step), own) for step, own in metric.at.items())]
+                yield from ((name, step, figure) for step, figure in steps if figure.mean is not None)
 
 
 class Conditions(Strict):

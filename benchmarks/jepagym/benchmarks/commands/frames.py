@@ -38,7 +38,7 @@ def _curves(scored: Scored) -> Iterator[pd.DataFrame]:
     results = scored.results
     if not isinstance(scored.source, Run) or results.horizon is None:
         raise InputError(f"{scored.label} is not a sequence run, and has no curves by step. Use results_frame.")
-    wide = pd.read_csv(scored.source.folder / CURVES, float_precision="round_trip")
+    wide = pd.read_csv(scored.source.folder / CURVES)
     # By their order, since a name in a CSV file may have been marked as text.
     models = np.repeat([entry.name for entry in results.entries], results.horizon)
     for name in (name for name in results.entries[0].metrics if name in wide):

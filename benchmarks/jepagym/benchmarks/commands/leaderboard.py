@@ -70,7 +70,8 @@ def leaderboard(
     if plot is not None:
         _plot(result, Path(plot))
     if html is not None:
-        for name, page in pages(result.boards, result.suites, dict(_pictures(result))).items():
+        with_manual = Path(html, "manual", "index.html").is_file()
+        for name, page in pages(result.boards, result.suites, dict(_pictures(result)), with_manual).items():
             files.write(Path(html, name), page)
     if markdown is not None:
         files.write(Path(markdown), "\n".join(["# jepagym leaderboards\n", *map(Table.markdown, result.tables)]))

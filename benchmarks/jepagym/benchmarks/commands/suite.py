@@ -160,7 +160,7 @@ def _figures(opened: SuiteRun, rows: list[SuiteRow]) -> Table:
     """Before rescaling, where a model below the floor can still be told from another."""
 
     def cell(entry: Entry | None) -> Cell:
-        return figure_cell(entry and entry.metrics[_ranked(entry)], interval=True)
+        return figure_cell(entry.metrics[_ranked(entry)] if entry else None, interval=True)
 
     runs = opened.runs
     lines = [[Cell(row.name), *(cell(row.entries.get(track)) for track in runs)] for row in rows]

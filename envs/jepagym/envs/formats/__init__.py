@@ -30,7 +30,7 @@ def episode_stem(number: int) -> str:
 def list_episodes(path: Path, reading: Reading = Reading(), mixed: bool = False) -> list[StoredEpisode]:  # noqa: B008
     """Those of a file, of a folder that is one data set, or of a folder's members in the order of their names.
 
-    Where a folder has arrays or PNG folders, only those are read unless `mixed`: a video beside them is often a preview.
+    Where a folder has arrays or PNG folders, only those are read unless `mixed`: a video there is often a preview.
     """
     require(path.exists(), f"{path} is not there. Check the path.")
     require(

@@ -52,7 +52,7 @@ class StoredEpisode(ABC):
 
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """`(frames, height, width, 3)`, without decoding, so that a whole folder can be checked before any is loaded."""
+        """`(frames, height, width, 3)`, without decoding, so that a whole folder can be checked first."""
 
     @abstractmethod
     def pages(self) -> Iterator[NDArray[Any]]:
@@ -142,9 +142,11 @@ def extra(module: str, name: str, path: Path | str) -> Any:
 @contextmanager
 def readable(path: Path | str, *also: type[Exception]) -> Iterator[None]:
     """`also` are a library's own errors for a bad file."""
+    faults: tuple[type[Exception], ...]
+    faults = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error, *also)
     try:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error, *also) as error:
+    except faults as error:
         raise InputError(f"{path} is truncated, damaged or of another format ({error}). Write it again.") from None

@@ -56,13 +56,15 @@ def write(folder: Path, episodes: Iterable[Episode], action_space: Any) -> None:
         offset = 0
         for number, episode in enumerate(episodes):
             steps = len(episode.frames)
-            columns = {"pixels": episode.frames, "ep_idx": np.full(steps, number), "step_idx": np.arange(steps)}
+            columns: dict[str, NDArray[Any]] = {"pixels": episode.frames}
+            columns |= {"ep_idx": np.full(steps, number), "step_idx": np.arange(steps)}
             if episode.actions is not None:
                 rows = episode.actions.reshape(steps - 1, -1).astype(np.float32)
                 columns["action"] = np.pad(rows, [(0, 1), (0, 0)], constant_values=np.nan)
             if episode.factors:
                 columns["factors"] = np.stack([*episode.factors.values()], axis=1)
-            for name, values in (columns | {"ep_len": np.int32([steps]), "ep_offset": np.int64([offset])}).items():
+            columns |= {"ep_len": np.array([steps], np.int32), "ep_offset": np.array([offset], np.int64)}
+            for name, values in columns.items():
                 _append(file, name, values)
             offset += steps
 

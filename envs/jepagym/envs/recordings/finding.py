@@ -84,6 +84,6 @@ def _hold_out(found: Found, lacking: list[Split], seed: int, home: Path) -> None
     )
     parts = np.split(order, max(count, 1) * np.arange(1, len(lacking) + 1))
     for split, places in zip([*lacking, "train"], parts, strict=True):
-        found.splits[split] = [pool[place] for place in np.sort(places)]  # type: ignore[index]
+        found.splits[split] = [pool[place] for place in np.sort(places)]
     sizes = ", ".join(f"{len(found.splits[split])} {split}" for split in SPLITS)
     found.notes.append(f"{home} was split by episode, with world.seed={seed}: {sizes}.")

@@ -1,4 +1,4 @@
-"""Recordings decoded once into one file in the user's cache, so that they need not fit in memory or be decoded again."""
+"""Recordings decoded once into one file in the user's cache, so they need not fit in memory or be decoded again."""
 
 import os
 import shutil
@@ -132,7 +132,8 @@ def _kept_frames(episode: StoredEpisode, settings: RecordingSettings) -> Iterato
         if len(kept := page[-seen % settings.stride :: settings.stride]):
             frames = as_uint8(kept, episode.name, seen + 1)
             if size is not None and size != frames.shape[1:3]:
-                frames = np.stack([Image.fromarray(frame).resize(size[::-1], Image.Resampling.BOX) for frame in frames])
+                resized = (Image.fromarray(frame).resize(size[::-1], Image.Resampling.BOX) for frame in frames)
+                frames = np.stack([np.asarray(frame) for frame in resized])
             yield frames
         seen += len(page)
     stated = episode.shape()[0]

@@ -64,7 +64,7 @@ class Recordings(World):
         return self.extent(self._scored)[1]
 
     @cached_property
-    def action_space(self) -> Space[Any] | None:  # type: ignore[override]
+    def action_space(self) -> Space[Any] | None:
         return None if self._reel.actions is None else space_of(self._reel.actions)
 
     def extent(self, split: Split) -> tuple[int, int]:
@@ -125,7 +125,7 @@ class Recordings(World):
 
     @cached_property
     def _wants_actions(self) -> bool:
-        """Arrays and PNG folders have no convention for actions, unless a manifest of ours says that they follow ours."""
+        """Arrays and PNG folders have no convention for actions, unless our manifest says that they follow ours."""
         if self.settings.actions is not None:
             return self.settings.actions
         plain = (file for file in self._shapes if isinstance(file, Alone) or getattr(file, "suffixes", None) == PNG)
@@ -146,8 +146,9 @@ class Recordings(World):
         is_known = np.split(np.isin(np.concatenate(clips), known_clips), np.cumsum([len(each) for each in clips])[:-1])
         if leaked := [file for file, own in zip(self._files[self._scored], is_known, strict=True) if own.any()]:
             yield (
-                f"{len(leaked)} of {len(scored)} {self._scored} recordings, such as {leaked[0].name}, are also in {seen}, "
-                f"whole or as a clip of {length} frames. The figures may reward memory. Keep the splits apart."
+                f"{len(leaked)} of {len(scored)} {self._scored} recordings, such as {leaked[0].name}, are also in "
+                f"{seen}, whole or as a clip of {length} frames. The figures may reward memory. "
+                "Keep the splits apart."
             )
 
     def _check(self, file: StoredEpisode, least: int) -> None:

@@ -16,16 +16,21 @@ from jepagym.leaderboards.suite_board import SuiteBoard
 
 
 def pages(
-    boards: Sequence[Board], suites: Sequence[SuiteBoard] = (), pictures: Mapping[str, bytes] | None = None
+    boards: Sequence[Board],
+    suites: Sequence[SuiteBoard] = (),
+    pictures: Mapping[str, bytes] | None = None,
+    with_manual: bool = False,
 ) -> dict[str, str | bytes]:
     """Each file by its path. Paths come from our track names and from checksums, never from a submission's text.
 
-    `pictures` has a GIF of each track's world, and under `drift` one for the first page.
+    `pictures` has a GIF of each track's world, and under `drift` one for the first page. `with_manual` links
+    to the manual, in the folder `manual`.
     """
     boards = sorted(boards, key=lambda board: list(TRACK_WORDS).index(board.track))
     pictures, files, styles = pictures or {}, entries.Files(boards, suites), charts.styles(boards, suites)
     templates = Environment(loader=PackageLoader("jepagym.leaderboards"), autoescape=True, undefined=StrictUndefined)
     templates.globals |= {"boards": boards, "words": TRACK_WORDS, "pictures": pictures, "root": ""}
+    templates.globals["with_manual"] = with_manual
 
     def page(name: str, **values: Any) -> str:
         return templates.get_template(f"site/{name}.html").render(**values)

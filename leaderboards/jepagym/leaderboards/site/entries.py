@@ -19,8 +19,10 @@ class Files:
         self.contents: dict[str, bytes] = {}
         self._keys: dict[int, str] = {}
         self.suites = {id(part): whole for board in suites for whole in board.standings for part in whole.tracks}
-        for standing in (each for board in (*boards, *suites) for each in board.standings):
+        for standing in (each for board in boards for each in board.standings):
             self._add(standing)
+        for whole in (each for board in suites for each in board.standings):
+            self._add(whole)
         for part in (part for board in suites for whole in board.standings for part in whole.tracks):
             if id(part) not in self._keys:  # an equal copy stands on the track's board
                 self._add(part)

@@ -78,7 +78,7 @@ def landmarks(group: Sequence[Standing]) -> dict[str, str]:
             if name == "oracle":
                 found["The oracle, which knows the rule"] = text
             else:
-                found.setdefault("The floor: the best without learning", f"{text}, by {name}")
+                found.setdefault("The floor, which is the best rule that learns nothing", f"{text}, by {name}")
     return found
 
 
@@ -103,7 +103,7 @@ def track_csv(board: Board) -> str:
 
 def suite_csv(board: SuiteBoard) -> str:
     rows = [
-        [each.row.name, track, figure.mean, *(figure.ci95 or ["", ""])]
+        [each.row.name, track, figure.mean, *(figure.ci95 or (None, None))]
         for each in board.standings
         for track, figure in {"suite": each.row.score.total, **each.row.score.tracks}.items()
         if figure
@@ -114,7 +114,7 @@ def suite_csv(board: SuiteBoard) -> str:
 def _figure_rows(board: Board) -> Iterator[list[object]]:
     for own in (standing.submission for standing in board.standings if standing.is_listed):
         for metric, step, figure in own.entry.figures():
-            bounds = figure.ci95 or ["", ""]
+            bounds = figure.ci95 or (None, None)
             yield [own.name, own.authors or "", own.fingerprint, metric, step or "", figure.mean, *bounds]
 
 

@@ -91,7 +91,9 @@ class Examiner:
         played = []
         with seeded(seed, "scoring"), progress(f"{name}, seed {seed}", len(self.exam.rounds)) as advance:
             for round in self.exam.rounds:
-                with trying(f"{name}, at distance {round.distance},", "See docs/how-to/planning.md for what it is given."):
+                with trying(
+                    f"{name}, at distance {round.distance},", "See docs/how-to/planning.md for what it is given."
+                ):
                     played.append(round.play(make_actor(round), name))
                 advance(1)
         return played

@@ -24,8 +24,8 @@ from jepagym.leaderboards.tables import label
 
 FILM_BYTES = 5_000_000  # for all of a report's films, so that it stays under 10 MB
 CAPTIONS = {
-    "By horizon": f"{SMOOTHING} LPIPS and SSIM, where they are not taken at every step, are means of ten. Bands are 95% "
-    "intervals, dashed lines learn nothing, and a line that others lie on is drawn wider.",
+    "By horizon": f"{SMOOTHING} LPIPS and SSIM, where they are not taken at every step, are means of ten. Bands are "
+    "95% intervals, dashed lines learn nothing, and a line that others lie on is drawn wider.",
     "During training": "Means over seeds, in a band from the lowest to the highest. Nothing is smoothed.",
 }
 

@@ -23,6 +23,7 @@ from jepagym.benchmarks.tracks.sequences.outputs import make_scorer, publish
 from jepagym.benchmarks.tracks.sequences.rows import Row
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.benchmarks.workers import worker_count
+from jepagym.core.console import note
 from jepagym.core.distributed import is_writer
 from jepagym.core.presets import Settings
 from jepagym.core.recipes import Use
@@ -85,6 +86,8 @@ def rehearsed(open_track: Opener, request: Request) -> tuple[Plan, list[Contende
 def run(open_track: Opener, request: Request) -> Run | None:
     plan, contenders = rehearsed(open_track, request)
     track, arena = plan.track, plan.arena
+    for warning in track.world.warnings():  # now, as a user may rather fix the data than wait
+        note(warning)
     examiner, unavailable = plan.examiner()
     conditions = track.conditions(plan.exam)
     configuration = conditions.model_dump() | plan.choice.configuration()
