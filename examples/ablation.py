@@ -17,7 +17,7 @@ PUBLISHED = {
         "tokenizer.centre_targets": "no",
         "tokenizer.target_ema": (0.996, 1),
         "tokenizer.semantic.batch_norm": False,
-        "tokenizer.quantizer.kind": "soft",
+        "tokenizer.quantizer.kind": "soft",  # as in the paper's tables; its text has "vq"
         "tokenizer.quantizer.refit": False,
     },
     "anchored, local tokens": {

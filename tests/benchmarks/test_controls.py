@@ -18,11 +18,12 @@ def test_every_control_runs_on_every_track_and_true_factors_lose_nothing(track, 
     results = run(track, tokenizer=["vqvae", "random", "true_factors"], world_model="gru", **options).results
     vqvae, random, factors = results.entries[:3]
     ceiling = factors.diagnostics["ceiling"]
-    assert (ceiling["event_accuracy"]["mean"], ceiling["mse"]["mean"], factors.uses_labels) == (1, 0, True)
+    perfect = {"legal_moves": 1} if "chance" in track else {"event_accuracy": 1, "mse": 0}
+    assert {name: ceiling[name]["mean"] for name in perfect} == perfect and factors.uses_labels
     assert not factors.notes  # such as a collapse
     assert "clutter" not in track or vqvae.diagnostics["token_health"][0]["frames"] == 20  # apart from their clutter
     assert vqvae.bits_per_frame == random.bits_per_frame and vqvae.training_steps == random.training_steps + 2
-    assert results.entry("oracle").metrics["mse"].mean == 0
+    assert {name: results.entry("oracle").metrics[name].mean for name in perfect} == perfect
     agreement = [entry.diagnostics["token_health"][0].get("agreement") for entry in (random, factors)]
     assert agreement[0] < agreement[1] == 1 if "clutter" in track else agreement == [None, None]
 
@@ -66,12 +67,13 @@ def test_the_report_shows_a_models_strength_on_each_track_that_it_ran(here, page
     run("blinking_ball", model=Oracle, episodes=30, horizon=60)
     run("blinking_ball", model=Oracle, episodes=30, horizon=60, split="val")
     hard = run("blinking_ball_hard", model=Oracle, episodes=30, horizon=60)
-    rule = hard.results.entry("loop_last_4").metrics["event_accuracy"].mean
+    rule = max(hard.results.entry(name).metrics["event_accuracy"].mean for name in ("loop_last_4", "loop_shortest"))
     page.goto((here / hard.folder / "report.html").as_uri())
-    assert page.locator(".strengths th").all_inner_texts() == ["", "blinking_ball_hard", "blinking_ball"]
+    assert page.locator(".strengths th").all_inner_texts() == ["", "blinking ball hard", "blinking ball"]
     assert page.locator(".strengths text").all_text_contents() == [f"{-rule / (1 - rule):.2f}", "1.00"]
 
 
 def test_the_site_shows_strengths_on_every_sequence_track(board_site, page):
-    page.goto((board_site / "index.html").as_uri())
-    assert set(page.locator(".strengths th").all_inner_texts()) == {"", *SEQUENCE_TRACKS, "switch_maze_forecast"}
+    page.goto((board_site / "strengths.html").as_uri())
+    shown = {title.replace(" ", "_") for title in page.locator(".strengths th").all_inner_texts()}
+    assert shown == {"", *SEQUENCE_TRACKS, "switch_maze_forecast"} - {"blinking_ball_chance"}  # which has no accuracy

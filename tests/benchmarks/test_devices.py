@@ -35,7 +35,8 @@ def on_the_cpu(kind):
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize("kind", RUNS)
-def test_each_kind_of_track_gives_the_cpus_figures_on_a_gpu(here, kind, device):
+def test_each_kind_of_track_gives_the_cpus_figures_on_a_gpu(here, kind, device, monkeypatch):
+    monkeypatch.setattr("jepagym.core.runtime.bfloat16_is_fast", lambda device: False)  # as it is on some CPUs
     tinted("data", 12)
     with pretend_gpu(device) as gpu:
         done = run(**RUNS[kind], device=device, out=device)

@@ -15,6 +15,7 @@ from jepagym.core import history
 from jepagym.core.config import config
 from jepagym.core.errors import InputError
 from jepagym.core.interfaces import Tokens
+from jepagym.core.runtime import seeded
 from jepagym.core.training import TrainConfig
 from jepagym.envs import BlinkingBall, World
 from jepagym.leaderboards.ranking import rank
@@ -292,5 +293,7 @@ def test_actions_reach_each_kind_of_model_at_the_right_steps(here):
 def test_each_of_our_methods_runs_and_loads_again(here, name):
     done = run("blinking_ball", **SMALL | {"episodes": 1, "horizon": 2}, method=name)
     context = BlinkingBall().clip(BlinkingBall().episodes("test", np.arange(1)), 0, 8)
-    error = np.square(load_run(done).predict(context[:, :6], 2) / 255 - context[:, 6:] / 255).mean()
+    model = load_run(done)
+    with seeded(0, "scoring"):  # for those that sample
+        error = np.square(model.predict(context[:, :6], 2) / 255 - context[:, 6:] / 255).mean()
     assert done.results.entry(name).metrics["mse"].mean == pytest.approx(error)

@@ -80,7 +80,7 @@ def test_the_true_future_scores_perfectly_on_a_users_world_and_on_recordings(her
 def test_a_world_that_only_draws_frames_gets_pixel_metrics_and_a_pixel_reward(here):
     settings = {key: value for key, value in SEQUENCES["settings"].items() if key != "scoring.lpips"}
     results = run(Fade, preset="smoke", tokenizer="all", world_model="gru", episodes=2, settings=settings).results
-    assert len(results.entries) == 5 + 2 and set(results.entries[0].metrics) == {"mse", "lpips"}
+    assert len(results.entries) == 7 + 3 and set(results.entries[0].metrics) == {"mse", "psnr", "ssim", "lpips"}
     assert results.entry("copy_last").metrics["mse"].mean == pytest.approx(np.mean(np.arange(1, 21) ** 2) / 255**2)
     register_world("Fade-v0", Fade)
     env = gymnasium.make("Fade-v0")
@@ -168,7 +168,7 @@ def test_recordings_score_the_same_in_every_form_and_a_changed_one_is_trained_af
         (lambda root: np.save(root / "train/short", np.zeros((11, 10, 27, 3), np.uint8)), "", "short.npy is too short"),
         (lambda root: np.save(root / "test/none", np.zeros((0, 10, 27, 3), np.uint8)), "", "none.npy is too short"),
         (lambda root: np.save(root / "test/wide", np.zeros((12, 10, 28, 3), np.uint8)), "", "mixed sizes"),
-        (lambda root: np.save(root / "val/grey", np.zeros((12, 10, 27), np.uint8)), "", "three equal channels"),
+        (lambda root: np.save(root / "val/flat", np.zeros((12, 270), np.uint8)), "", "with 1 or 3 channels"),
         (lambda root: np.save(root / "val/raw", np.full((12, 10, 27, 3), 255.0)), "", "values range from 255"),
         (lambda root: None, "--horizon 7", "an episode ends at step 6"),
         (lambda root: None, "--episodes 4", "only 3 episodes"),

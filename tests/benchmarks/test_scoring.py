@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from jepagym.benchmarks import verify
 from jepagym.benchmarks.contenders.forecasters import RuleForecaster
 from jepagym.benchmarks.network import reachable
-from jepagym.benchmarks.scoring import bootstrap, perceptual, scorer
+from jepagym.benchmarks.scoring import bootstrap, memos, perceptual, sheet
 from jepagym.benchmarks.scoring.exam import Exam
 from jepagym.benchmarks.scoring.perceptual import Lpips, Unavailable
 from jepagym.benchmarks.scoring.scorer import Scorer
@@ -44,7 +44,7 @@ def oracle(context, horizon):
 def test_the_oracle_is_perfect(world):
     exam = Exam(world, "test", 24, 130)
     metrics = exam.metrics([rule_scores(exam, "oracle")])
-    perfect = {"mse": 0.0, "survival": 130.0}
+    perfect = {"mse": 0.0, "psnr": 100.0, "survival": 130.0}
     for name, metric in metrics.items():
         assert {metric.mean, *metric.ci95, *(figure.mean for figure in metric.at.values())} == {perfect.get(name, 1.0)}
 
@@ -124,8 +124,8 @@ SMALL_WORLDS = [
 @pytest.mark.parametrize(("threads", "cuts"), [(1, []), (2, [1, 2, 3, 14, 15, 44])])
 def test_every_step_has_the_values_of_the_plain_definitions(world, threads, cuts, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr(scorer, "PAGE", 30)
-    monkeypatch.setattr(scorer, "PART_BYTES", 7 * 32 * 32 * 3)
+    monkeypatch.setattr(sheet, "PAGE", 30)
+    monkeypatch.setattr(sheet, "PART_BYTES", 7 * 32 * 32 * 3)
     exam = Exam(world, "val", 2, 45)
     truth = world.clip(exam.episodes, world.context, world.context + 45)
     frames = truth[:, ::-1].copy()  # some repeat, and some are noise
@@ -140,7 +140,8 @@ def test_every_step_has_the_values_of_the_plain_definitions(world, threads, cuts
     scores, pair = score(exam, from_one_buffer), (world.scored(frames), world.scored(truth))
     assert scores.curves["mse"] == pytest.approx(((pair[0] / 255 - pair[1] / 255) ** 2).mean(axis=(0, 2, 3, 4)))
     assert np.array_equal(scores.readouts, world.read(exam.episodes, pair[0]))
-    assert np.array_equal(scores.samples, frames[:, np.array(exam.sample_steps) - 1])
+    for film in (scores.films["worst"], scores.films["typical"]):
+        assert np.array_equal(film.frames, frames[film.episode, np.array(film.steps) - 1])
     if isinstance(world, BlinkingBall):
         classes = [((PALETTE**2.0).sum(axis=1) - 2.0 * each @ PALETTE.T).argmin(axis=-1) for each in pair]
         assert scores.curves["pixel_accuracy"] == pytest.approx((classes[0] == classes[1]).mean(axis=(0, 2, 3)))
@@ -224,7 +225,7 @@ def test_memory_grows_with_neither_the_horizon_nor_the_episodes():
         tracemalloc.stop()
         return found
 
-    assert max(peak(4, 3000), peak(40, 300)) < 1.2 * peak(4, 300)
+    assert max(peak(16, 1500), peak(64, 300)) < 1.2 * peak(16, 300)  # the report keeps frames of 16 episodes
 
 
 def test_the_bootstrap_matches_the_normal_interval_and_respects_clusters_and_seeds():
@@ -312,7 +313,7 @@ def test_lpips_is_on_the_windows_and_has_a_mean_only_on_request(lpips):
 
 
 def test_queued_and_kept_lpips_equals_the_librarys_on_each_pair(lpips, monkeypatch):
-    monkeypatch.setattr(scorer, "BATCH", 7)
+    monkeypatch.setattr(memos, "BATCH", 7)
     monkeypatch.setattr(perceptual, "BATCH", 4)
     monkeypatch.setattr(perceptual, "KEPT_BYTES", 5 * 32 * 32 * 3)
     exam = Exam(BlinkingBall(**SMALL), "val", 2, 12)

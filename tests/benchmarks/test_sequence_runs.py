@@ -51,6 +51,7 @@ def test_the_default_run_writes_what_the_docs_promise(trained):
         "loop_last_4",
         "copy_last",
         "repeat_context",
+        "loop_shortest",
         "all_white",
     ]
     assert [entry["name"] for entry in results["entries"]] == names
@@ -71,8 +72,9 @@ def test_the_report_shows_every_picture_in_a_browser(trained, page):
     assert (
         page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length")
         == page.locator("img").count()
-        > 20
+        == 2  # by horizon, and during training
     )
+    assert page.locator(".film").count() == 2 * 3
     assert "Token health" in page.inner_text("body")
 
 
@@ -166,7 +168,7 @@ def test_each_track_trains_each_tokenizer_once_for_every_pair_that_applies(track
         *["--tokenizer", "discrete_jepa", "ijepa", "lifs_jepa", "--world-model", "all"],
     )
     entries = [entry for entry in open_run("out").results.entries if entry.kind == "pipeline"]
-    assert len(entries) == 17 and printed.count("Skipping") == 4
+    assert len(entries) == 19 and printed.count("Skipping") == 8
     assert len(list(here.glob("out/stages/tokenizer-*"))) == 3
     assert "gate_entropy" in entries[-1].diagnostics["operator"]
     assert entries[0].uses_labels == ("pool" in entries[0].diagnostics) == (track == "dancing_sprites")
@@ -261,7 +263,7 @@ def test_example_plugins_pair_with_ours_and_are_reused_or_loaded_only_when_asked
     flags += f" --arg world_model.hidden=8 --out out {TINY_FLAGS}"
     cli(flags)
     first = metrics("out")
-    assert len(first) == 4 + 5
+    assert len(first) == 4 + 6
     assert cli(flags).count("already trained") == 3  # discrete_jepa, its decoder and its i2i
     assert cli(flags, "--reuse-plugins").count("already trained") == 8
     assert "Name it again: --tokenizer tokenizer:CellColours" in cli(f"{FLAGS} --model out", status=2)
@@ -325,4 +327,5 @@ def test_the_ablation_starts_from_the_published_method(here):
     example = runpy.run_path(str(EXAMPLES / "ablation.py"))
     entry = example["row"](0, budget={"data.episodes": 4} | ONE_STEP, preset="smoke", episodes=1, horizon=2)
     keys = {departure.partition("=")[0] for departure in entry.departures}
-    assert keys and not keys & {key for group in example["PUBLISHED"].values() for key in group}
+    switched_off = {key for group in example["PUBLISHED"].values() for key in group}
+    assert keys & switched_off == {"tokenizer.quantizer.kind"}  # the other reading of the paper

@@ -272,7 +272,7 @@ def png_folder_with_a_jpeg():
     ],
 )
 def test_recordings_warn_of_what_they_leave_out_and_of_leaks(here, change, message):
-    (warning,) = warnings(change)
+    (warning,) = (each for each in warnings(change) if "world.lengths=own" not in each)  # one adds a short episode
     assert message in warning
 
 

@@ -1,0 +1,56 @@
+"""Discrete JEPA's Figures 3 to 5 from our runs: `python paper_figures.py SPRITES_RUN BALLS_RUN FOLDER`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jepagym.benchmarks import WindowDataset, curves_frame, load_run, results_frame
+
+SHOWN_STEPS = (1, 2, 3, 4, 100, 200, 400, 600, 800, 1000)
+
+
+def models_of(run):
+    return results_frame(run).query("kind != 'reference'")["model"].unique()
+
+
+def by_step(run, metrics):
+    """A panel for each metric. Lines and their 95% bands are means of ten steps."""
+    curves, figure = curves_frame(run), Figure(figsize=(10, 2.9), layout="constrained")
+    for axes, metric in zip(figure.subplots(1, len(metrics)), metrics, strict=True):
+        for place, model in enumerate(models_of(run)):
+            own = curves[(curves["model"] == model) & (curves["metric"] == metric)]
+            own = own.groupby((own["step"] - 1) // 10)[["step", "mean", "low", "high"]].mean()
+            axes.plot(own["step"], own["mean"], label=model, linewidth=max(3.5 - place, 1))
+            axes.fill_between(own["step"], own["low"], own["high"], alpha=0.2)
+        axes.set(title=metric.replace("_", " "), xlabel="step")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def frames(run, episode=0):
+    """The truth of one test episode, above what each model draws."""
+    steps = np.array(SHOWN_STEPS)
+    clip = WindowDataset(results_frame(run)["track"][0], "test", length=6 + steps[-1])[episode].numpy()
+    rows = {"truth": clip[6:]}
+    for model in models_of(run):
+        drawn = load_run(run, model).predict(clip[None, :6], int(steps[-1]))
+        rows[model] = np.asarray(drawn)[0]
+    figure = Figure(figsize=(10, 1.1 * len(rows)), layout="constrained")
+    for axes, (name, own) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
+        axes.imshow(np.hstack(np.pad(own[steps - 1], [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=255)))
+        axes.set(xticks=[], yticks=[32], yticklabels=[name], frame_on=False)
+    axes.set(xticks=33 + 66 * np.arange(len(steps)), xticklabels=steps, xlabel="step")
+    return figure
+
+
+def main(sprites, balls, folder):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    by_step(sprites, ["colour_accuracy", "shape_accuracy", "position_accuracy"]).savefig(Path(folder, "figure_3.png"))
+    by_step(balls, ["event_accuracy", "pixel_accuracy", "mse"]).savefig(Path(folder, "figure_4.png"))
+    frames(balls).savefig(Path(folder, "figure_5.png"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
