@@ -1,4 +1,4 @@
-"""Discrete JEPA's Figures 3 to 5 from our runs: `python paper_figures.py SPRITES_RUN BALLS_RUN FOLDER`."""
+"""Discrete JEPA's Figures 3 to 5 from our runs: `python paper_figures.py FOLDER BALLS_RUN SPRITES_RUN...`."""
 
 import sys
 from pathlib import Path
@@ -11,15 +11,15 @@ from jepagym.benchmarks import WindowDataset, curves_frame, load_run, results_fr
 SHOWN_STEPS = (1, 2, 3, 4, 100, 200, 400, 600, 800, 1000)
 
 
-def models_of(run):
-    return results_frame(run).query("kind != 'reference'")["model"].unique()
+def models_of(*runs):
+    return results_frame(*runs).query("kind != 'reference'")["model"].unique()
 
 
-def by_step(run, metrics):
+def by_step(runs, metrics):
     """A panel for each metric. Lines and their 95% bands are means of ten steps."""
-    curves, figure = curves_frame(run), Figure(figsize=(10, 2.9), layout="constrained")
+    curves, figure = curves_frame(*runs), Figure(figsize=(10, 2.9), layout="constrained")
     for axes, metric in zip(figure.subplots(1, len(metrics)), metrics, strict=True):
-        for place, model in enumerate(models_of(run)):
+        for place, model in enumerate(models_of(*runs)):
             own = curves[(curves["model"] == model) & (curves["metric"] == metric)]
             own = own.groupby((own["step"] - 1) // 10)[["step", "mean", "low", "high"]].mean()
             axes.plot(own["step"], own["mean"], label=model, linewidth=max(3.5 - place, 1))
@@ -45,10 +45,10 @@ def frames(run, episode=0):
     return figure
 
 
-def main(sprites, balls, folder):
+def main(folder, balls, *sprites):
     Path(folder).mkdir(parents=True, exist_ok=True)
     by_step(sprites, ["colour_accuracy", "shape_accuracy", "position_accuracy"]).savefig(Path(folder, "figure_3.png"))
-    by_step(balls, ["event_accuracy", "pixel_accuracy", "mse"]).savefig(Path(folder, "figure_4.png"))
+    by_step([balls], ["event_accuracy", "pixel_accuracy", "mse"]).savefig(Path(folder, "figure_4.png"))
     frames(balls).savefig(Path(folder, "figure_5.png"))
 
 

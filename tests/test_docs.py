@@ -1,6 +1,7 @@
 """The manual builds, and what it tells a reader to type works."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from jepagym.benchmarks.cli.parser import make_parser
-from tests.conftest import EXAMPLES, ROOT, TINY
+from jepagym.benchmarks.run_folder import open_run
+from tests.conftest import EXAMPLES, ROOT, TINY, TINY_FLAGS
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")])
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
@@ -100,3 +102,15 @@ def test_the_manual_builds_without_a_warning_and_has_its_reference(tmp_path):
     for name, word in expected.items():
         assert word in (tmp_path / "generated" / f"{name}.html").read_text(encoding="utf-8")
     assert "law_overlap" in (tmp_path / "search" / "search_index.json").read_text(encoding="utf-8")
+
+
+@pytest.mark.real_plots
+def test_the_papers_figures_are_made_from_runs(cli):
+    cli("", *at_smoke_size(["run", "--track", "blinking_ball", "--tokenizer", "discrete_jepa", "--out", "balls"]))
+    cli(
+        f"run --preset smoke --episodes 6 --horizon 10 --out sprites {TINY_FLAGS} --config",
+        EXAMPLES / "global_tokens.toml",
+    )
+    assert "pool" in open_run("sprites").results.entries[0].diagnostics
+    runpy.run_path(str(EXAMPLES / "paper_figures.py"))["main"]("figures", "balls", "sprites")
+    assert sorted(path.name for path in Path("figures").iterdir()) == [f"figure_{number}.png" for number in (3, 4, 5)]

@@ -38,7 +38,8 @@ def _scores(results: Results) -> Table:
     unavailable = results.entries[0].unavailable
     for reason in dict.fromkeys(unavailable.values()):
         notes.append(f"No {', '.join(label(name) for name in unavailable if unavailable[name] == reason)}. {reason}")
-    notes += [f"{entry.name}: {note}" for entry in results.entries for note in entry.notes]
+    for note in dict.fromkeys(note for entry in results.entries for note in entry.notes):
+        notes.append(f"{', '.join(entry.name for entry in results.entries if note in entry.notes)}: {note}")
     changes = "".join(f", {key}={value}" for key, value in results.changes.items())
     title = f"{results.track}{changes}: {results.episodes} {results.split} episodes to step {results.horizon}"
     return Table(
