@@ -310,3 +310,34 @@ def test_a_missing_extra_gives_its_install_line(cli, monkeypatch, module, extra)
     monkeypatch.setitem(sys.modules, module, None)
     printed = cli("run --track sequences --data data", status=2)
     assert f"pip install 'jepagym[{extra}]'" in printed and "error: data" in printed
+
+
+def pictures_with_actions(text):
+    Path("data/film").mkdir(parents=True)
+    for time in range(3):
+        Image.new("RGB", (4, 4)).save(f"data/film/{time}.png")
+    Path("data/film/actions.csv").write_bytes(text.encode())
+    return list_episodes(Path("data"))[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "action\n2\n5\n",
+        '\ufeff"Action"\r\n"2"\r\n"5"\r\n\r\n',
+        ",action\n0,2\n1,5\n",
+        "step,action,reward\n0,2,0\n1,5,1",
+    ],
+)
+def test_only_a_csv_files_action_columns_are_actions(text):
+    assert pictures_with_actions(text).actions().tolist() == [[2], [5]]
+
+
+@pytest.mark.parametrize("text", ["2\n5\n1\n", "0,1\n2,3\n4,5\n", "My robot\naction\n2\n5\n", ""])
+def test_a_csv_file_without_its_header_is_refused_and_not_shifted(text):
+    with pytest.raises(InputError, match=r"actions\.csv has no header"):
+        pictures_with_actions(text).actions()
+
+
+def test_a_csv_files_columns_are_found_by_name():
+    assert pictures_with_actions("action_10,action_2\n1,2\n,\n3,4\n").actions().tolist() == [[2, 1], [4, 3]]

@@ -1,5 +1,6 @@
 """An episode as a folder of numbered PNG or JPEG files, with any actions in `actions.csv`."""
 
+import csv
 import io
 import math
 import re
@@ -63,8 +64,15 @@ class PictureFolder(StoredEpisode):
     def actions(self) -> NDArray[Any] | None:
         if not (path := self.path / ACTIONS).is_file():
             return None
-        with readable(path):
-            return np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2, encoding="utf-8-sig")
+        with readable(path, csv.Error), path.open(encoding="utf-8-sig", newline="") as file:
+            header = [name.strip().lower() for name in next(csv.reader(file), [])]
+            require(not {";", "\t"} & set("".join(header)), f"{path} has semicolons or tabs. Save it with commas.")
+            # Taken for a header, a first row of numbers would shift every action by a step.
+            named = [place for place, name in enumerate(header) if name.startswith("action")]
+            require(named, f"{path} has no header. Start it with the line `action`, or `action_0,action_1` and so on.")
+            named.sort(key=lambda place: (len(header[place]), header[place]))  # action_2 comes before action_10
+            rows = [line for line in file if line.replace(",", "").strip()]
+            return np.loadtxt(rows, delimiter=",", quotechar='"', comments=None, usecols=named, ndmin=2)
 
     @cached_property
     def _files(self) -> list[Path]:
