@@ -15,7 +15,7 @@ from torch import nn
 from jepagym.benchmarks import leaderboard, run, submit
 from jepagym.benchmarks.datasets.segmentation import Pair, find_pairs
 from jepagym.benchmarks.speed.patching import plain_rescue, resumed_rescue
-from jepagym.benchmarks.tracks.repair import patching, subjects
+from jepagym.benchmarks.tracks.repair import features, patching, subjects
 from jepagym.benchmarks.tracks.repair.activations import is_held_out
 from jepagym.benchmarks.tracks.repair.autoencoder import SparseAutoencoder, explained_by_components, matched
 from jepagym.benchmarks.tracks.repair.bridge import bridge
@@ -426,3 +426,18 @@ def test_bad_input_has_a_clear_message(cli, here, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "[repair]" in cli("run --track repair --model facebook/vit-mae-base", status=2)
     assert not (here / "runs").exists()
+
+
+def test_the_autoencoder_trains_on_further_images_and_never_on_those_held_out(here, monkeypatch):
+    seen, original = [], features._training_tokens
+
+    def watched(bench, layer, fitting):
+        tokens = original(bench, layer, fitting)
+        seen.append(({case.name for case in bench.further}, {case.name for case in bench.cases}, len(tokens)))
+        return tokens
+
+    monkeypatch.setattr(features, "_training_tokens", watched)
+    run(**REPAIR | {"settings": REPAIR["settings"] | {"features.further": 5, "features.mirror": True}})
+    further, studied, tokens = seen[0]
+    assert len(further) == 5 and not further & studied
+    assert tokens == 2 * (3 + 5) * 64  # three of the four studied images, each also mirrored

@@ -30,20 +30,25 @@ def ssim(frames: Frames, truth: Frames) -> Floats:
 
 
 def _frame_ssim(frame: Frames, truth: Frames) -> float:
-    x, y, count = frame.astype(np.int32), truth.astype(np.int32), SSIM_WINDOW**2
-    sum_x, sum_y, squares, products = (_window_sums(values) for values in (x, y, x * x + y * y, x * y))
-    cross, own = sum_x * sum_y, sum_x * sum_x + sum_y * sum_y  # all within int32, as 2 * (49 * 255)**2 is
+    (height, width, _), count = frame.shape, SSIM_WINDOW**2
+    x, y = frame.ravel().astype(np.uint16), truth.ravel().astype(np.uint16)
+    sum_x, sum_y = (_window_sums(values, width).astype(np.int32) for values in (x, y))
+    # A negative difference wraps round, and its square wraps back.
+    gaps, products = (_window_sums(values.astype(np.int32), width) for values in (np.square(x - y), x * y))
+    cross, gap = sum_x * sum_y, np.square(sum_x - sum_y)  # all within int32, as (49 * 255)**2 is
     c1, c2 = np.float32((0.01 * 255) ** 2 * count**2), np.float32((0.03 * 255) ** 2 * count * (count - 1))
-    luminance = (2 * cross.astype(np.float32) + c1) / (own.astype(np.float32) + c1)
-    structure = (2 * (count * products - cross).astype(np.float32) + c2) / (
-        (count * squares - own).astype(np.float32) + c2
-    )
-    return float((luminance * structure).mean(dtype=np.float64))
+    means, covariance = 2 * cross.astype(np.float32) + c1, 2 * (count * products - cross).astype(np.float32) + c2
+    # Each denominator is its numerator and a gap, since a**2 + b**2 = 2ab + (a - b)**2.
+    luminance = means / (means + gap.astype(np.float32))
+    structure = covariance / (covariance + (count * gaps - gap).astype(np.float32))
+    overhang = 3 * (SSIM_WINDOW - 1)  # the windows that run off a row's end
+    rows = np.append(luminance * structure, np.zeros(overhang, np.float32)).reshape(height - SSIM_WINDOW + 1, -1)
+    return float(rows[:, :-overhang].mean(dtype=np.float64))
 
 
-def _window_sums(values: NDArray[Any]) -> NDArray[Any]:
-    """Over every whole 7x7 window of `[H, W, 3]`. Along each side, seven is three pairs and one."""
-    for _ in range(2):
-        twos = values[:-1] + values[1:]
-        values = (twos[:-5] + twos[2:-3] + twos[4:-1] + values[6:]).swapaxes(0, 1)
+def _window_sums(values: NDArray[Any], width: int) -> NDArray[Any]:
+    """Over the 7x7 window that starts at each value of a flattened RGB frame. Seven is three pairs and one."""
+    for step in (3 * width, 3):
+        twos, length = values[:-step] + values[step:], len(values) - 6 * step
+        values = twos[:length] + twos[2 * step :][:length] + twos[4 * step :][:length] + values[6 * step :]
     return values

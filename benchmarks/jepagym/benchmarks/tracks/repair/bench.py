@@ -46,6 +46,13 @@ def choose_cases(
     return cases, skipped
 
 
+def further_cases(sources: Sequence[Source], subject: Subject, studied: Sequence[Case], count: int) -> list[Case]:
+    """The first images that are not studied, without masks."""
+    names, adapter = {case.name for case in studied}, subject.adapter
+    others = [(name, load) for name, load in sources if name not in names][:count]
+    return [make_case(name, load(), adapter.side, adapter.patch, (), 0) for name, load in others]
+
+
 @dataclass(frozen=True)
 class Bench:
     subject: Subject
@@ -54,6 +61,7 @@ class Bench:
     seed: int
     stages: Stages
     checksum: str  # of the weights and images, so that work on ones that have changed is never taken for current
+    further: Sequence[Case] = ()  # not studied, and only for the autoencoder to train on
 
     @property
     def device(self) -> torch.device:

@@ -16,6 +16,7 @@ from jepagym.benchmarks.tracks.repair.bridge import bridge
 from jepagym.benchmarks.tracks.repair.cases import Case
 from jepagym.benchmarks.tracks.repair.metrics import estimate, point
 from jepagym.benchmarks.tracks.repair.patching import trace
+from jepagym.core import checkpoint
 from jepagym.core.runtime import seeded
 from jepagym.core.training import endless
 from jepagym.leaderboards.metrics import REPAIR_METRICS
@@ -93,12 +94,14 @@ def _region_means(codes: Tensor, images: list[Activations]) -> tuple[Tensor, Ten
 
 
 def _training_tokens(bench: Bench, layer: int, fitting: list[Activations]) -> Tensor:
-    tokens = [each.clean for each in fitting]
+    tokens, views = [each.clean for each in fitting], [(case, False) for case in bench.further]
     if bench.recipe.features.mirror:
-        with seeded(bench.seed, "mirror"):
-            for each in fitting:
-                hidden = trace(bench.subject.adapter, each.case.image(bench.device).flip(-1)).hidden[layer]
-                tokens.append(hidden[0, -len(each.mask) :].cpu())
+        views += [(case, True) for case in (*(each.case for each in fitting), *bench.further)]
+    with seeded(bench.seed, "views"):
+        for case, mirrored in views:
+            image = case.image(bench.device)
+            hidden = trace(bench.subject.adapter, image.flip(-1) if mirrored else image).hidden[layer]
+            tokens.append(hidden[0, -len(case.object) :].cpu())
     return torch.cat(tokens)
 
 
@@ -111,6 +114,8 @@ def _train_autoencoder(bench: Bench, layer: int, tokens: Tensor) -> Stage:
     )
     batches = endless(lambda: tokens[torch.randint(len(tokens), (settings.train.batch_size,))].to(bench.device))
     feed = {"inputs": bench.checksum, "layer": layer, "tokens": len(tokens)}
+    if bench.further:
+        feed["further"] = checkpoint.checksum({case.name: case.pixels.flatten() for case in bench.further})
     with torch.enable_grad():
         bench.stages.train(stage, batches, lambda: tokens.to(bench.device), feed)
     return stage

@@ -54,7 +54,7 @@ class Outcome:
             if (explained := self.findings.metrics["sae_variance_explained"].mean or 0) < LEAST_EXPLAINED:
                 notes.append(
                     f"The autoencoder explains only {explained:.0%} of the held-out variance, so its selectivity and "
-                    "ablation are unreliable. Give it more images, as --preset full does."
+                    "ablation are unreliable. Give it more images, with --set features.further=N."
                 )
             diagnostics["features"] = {
                 name: getattr(self.findings, name) for name in ("layer", "ablated", "activity_ratio")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from jepagym.core.config import added, config
 from jepagym.core.presets import section
@@ -33,6 +33,7 @@ class FeatureConfig:
     images: Annotated[int, Field(ge=4)] = 128  # at most; their activations are held in memory
     top: PositiveInt = 500  # selective features to ablate, or 8% of a small dictionary
     controls: PositiveInt = 3  # matched random sets for each image
+    further: NonNegativeInt = added(0)  # images that are not studied, on which the autoencoder also trains, at most
     mirror: bool = added(False)  # the autoencoder also trains on the mirror images
 
 
@@ -64,7 +65,7 @@ _QUICK = (
 _TOP_K = (
     section("autoencoder", kind="top_k", expansion=2, noise=0.5)
     | section("autoencoder.train", steps=800, batch_size=256, lr=1e-3)
-    | {"features.mirror": True}
+    | section("features", further=96, mirror=True)  # on two dozen images alone, it learns those by heart
 )
 
 PRESETS = {

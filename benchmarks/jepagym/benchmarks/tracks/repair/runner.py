@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from jepagym.benchmarks.stages import Stage, Stages, build_stage, open_stages, u
 from jepagym.benchmarks.tracks.repair import cases, report, subjects
 from jepagym.benchmarks.tracks.repair.activations import collect
 from jepagym.benchmarks.tracks.repair.adapters import OwnAdapter
-from jepagym.benchmarks.tracks.repair.bench import Bench, choose_cases
+from jepagym.benchmarks.tracks.repair.bench import Bench, choose_cases, further_cases
 from jepagym.benchmarks.tracks.repair.features import study_features
 from jepagym.benchmarks.tracks.repair.outcome import Outcome
 from jepagym.benchmarks.tracks.repair.patching import check_adapter
@@ -29,7 +30,7 @@ from jepagym.benchmarks.tracks.repair.recovery import study_recovery
 from jepagym.benchmarks.tracks.repair.subjects import Subject
 from jepagym.core import checkpoint, distributed
 from jepagym.core.config import as_stored, flatten
-from jepagym.core.errors import require, unknown
+from jepagym.core.errors import InputError, require, unknown
 from jepagym.core.interfaces import Spec
 from jepagym.core.layers import as_tensor
 from jepagym.core.plugins import check_arguments_used, is_name_or_path, resolve_all
@@ -77,6 +78,9 @@ def run(track: str, protocol: str, request: Request) -> Run | None:
     shuffled = any(subject.shuffled for subject in studied)
     require(shuffled == recipe.shuffle_tokens, "shuffle_tokens applies only to MAE from Transformers. Leave it out.")
     chosen = [choose_cases(sources, subject, recipe, seed) for subject in studied]
+    wanted = 0 if request.study == "patching" else recipe.features.further
+    known = _with_training_list(sources, request) if wanted else sources
+    further = [further_cases(known, subject, own, wanted) for subject, (own, _) in zip(studied, chosen, strict=True)]
     for subject, (own, _) in zip(studied, chosen, strict=True):
         subject.adapter.model.to(device).eval()
         check_adapter(subject.adapter, subject.name, own[0].image(device), recipe.sites, subject.shuffled)
@@ -88,7 +92,7 @@ def run(track: str, protocol: str, request: Request) -> Run | None:
         images={"test": len(chosen[0][0])},
         changes={"shuffle_tokens": True} if shuffled else {},
         fingerprint=_fingerprint(sources, chosen[0], recipe),
-        digest=_digest(sources, {case.name for own, _ in chosen for case in own}),
+        digest=_digest(known, {case.name for own in (*(own for own, _ in chosen), *further) for case in own}),
     )
     asked = {"preset": request.preset, "study": request.study, "seeds": [seed], "arguments": dict(request.args)}
     names = {"models": [subject.name for subject in studied], "recipe": as_stored(recipe)}
@@ -100,8 +104,8 @@ def run(track: str, protocol: str, request: Request) -> Run | None:
             return None
         with distributed.alone():
             outcomes = [
-                _study(each, trained.get(each.name) or each.provenance(), own, skipped, recipe, seed, stages)
-                for subject, (own, skipped) in zip(studied, chosen, strict=True)
+                _study(each, trained.get(each.name) or each.provenance(), own, more, skipped, recipe, seed, stages)
+                for subject, (own, skipped), more in zip(studied, chosen, further, strict=True)
                 for each in (subject, subject.control(seed))
             ]
         entries = [outcome.entry(seed, hardware(device), data_name, used[0].departures()) for outcome in outcomes]
@@ -124,6 +128,17 @@ def _sources(request: Request) -> tuple[str, list[cases.Source]]:
         return "generated sprites", list(cases.sprites(request.split))
     name, pairs = find_pairs(request.data, request.split)
     return name, [(pair.name, pair.load) for pair in pairs]
+
+
+def _with_training_list(sources: list[cases.Source], request: Request) -> list[cases.Source]:
+    """The images of a test, and then the data set's training images. Val is never lent the test's."""
+    if request.data is None or request.split != "test":
+        return sources
+    try:
+        _, training = _sources(replace(request, split="val"))
+    except InputError:  # many people keep only the split that they study
+        return sources
+    return list((dict(sources) | dict(training)).items())
 
 
 def _subjects(request: Request, recipe: Recipe, spec: Spec) -> Iterator[Subject]:
@@ -171,6 +186,7 @@ def _study(
     subject: Subject,
     provenance: Provenance,
     own: list[cases.Case],
+    further: list[cases.Case],
     skipped: dict[str, list[str]],
     recipe: Recipe,
     seed: int,
@@ -186,7 +202,7 @@ def _study(
     # ImageNet's normalisation is left out of the checksum, so that the first release's work is still found.
     usual = network is None or (network.mean, network.std, network.blue_first) == (IMAGENET_MEAN, IMAGENET_STD, False)
     checksum = checkpoint.checksum(model.state_dict() | images, network.input if network and not usual else None)
-    bench = Bench(subject, own, recipe, seed, stages, checksum)
+    bench = Bench(subject, own, recipe, seed, stages, checksum, further)
     curves = bench.sweep()
     layer = next(iter(curves.values())).peak_layer
     collected = None if only_patching else collect(bench, layer)
