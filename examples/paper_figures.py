@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from jepagym.benchmarks import WindowDataset, curves_frame, load_run, results_frame
 
-SHOWN_STEPS = (1, 2, 3, 4, 100, 200, 400, 600, 800, 1000)
+SHOWN_STEPS = (1, 2, 3, 4, 101, 102, 997, 998, 999, 1000)
 
 
 def models_of(*runs):

@@ -16,6 +16,8 @@ def summary(results: Results) -> list[Table]:
     columns = headline_columns(results.entries, None)
     rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
     title = f"{results.track}: {results.episodes} {results.split} episodes at each distance"
+    if results.preset == "smoke":
+        title += " (smoke: not a result)"
     notes = [f"{entry.name}: {note}" for entry in results.entries for note in entry.notes]
     return [Table(title, ["model", *map(str, columns)], rows, notes), _by_distance(results, "spl"), *_blame(results)]
 
