@@ -47,9 +47,9 @@ def commands() -> Iterator[str]:
     yield "Bad input exits with status 2, before any training. `jepagym COMMAND --help` prints the same as this page."
     (verbs,) = (action for action in make_parser()._actions if isinstance(action, argparse._SubParsersAction))
     for name, verb in verbs.choices.items():
-        yield f"## {name}\n\n{_sentence(verb.description or '')}"
+        yield f"## {name}\n\n{verb.description[0].upper()}{verb.description[1:]}."
         rows = [
-            (_code(" ".join([*action.option_strings, str(action.metavar or "")]).strip()), _sentence(action.help or ""))
+            (_code(" ".join([*action.option_strings, str(action.metavar or "")]).strip()), escape(action.help or ""))
             for action in verb._actions
             if action.dest != "help"
         ]
@@ -122,7 +122,3 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _code(text: str) -> str:
     return f"`{text}`"
-
-
-def _sentence(text: str) -> str:
-    return escape(text[:1].upper() + text[1:], quote=False)
