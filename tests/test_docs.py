@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from jepagym.benchmarks.cli.parser import make_parser
@@ -51,7 +52,8 @@ def at_smoke_size(words):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=name_of)
-def test_a_page_works_from_top_to_bottom(page, cli, here, request):
+def test_a_page_works_from_top_to_bottom(page, cli, here, request, monkeypatch):
+    monkeypatch.delitem(gymnasium.registry, "BouncingSquare-v0", raising=False)  # another test may have registered it
     shutil.copy(EXAMPLES / "predict_files.py", here)
     for language, file, text in blocks(page, "sh", "python"):
         if file:

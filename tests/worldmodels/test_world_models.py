@@ -43,7 +43,10 @@ def test_each_model_learns_to_count_and_keeps_counting(name, layout, components,
     budget = TrainConfig(steps=60, lr=2e-2, precision="float32")
     fit(model, endless(clips), budget, tmp_path, seed=0, device=torch.device("cpu"), label=name, sample=clips)
     truth = counting(torch.arange(3), 22)
-    predicted = torch.cat(list(islice(rollout.rollout(model, truth[:, :2], lookup), 10)), dim=1)
+    if hasattr(model, "rollout"):
+        predicted = torch.cat(list(model.rollout(truth[:, :2], 20)), dim=1)
+    else:
+        predicted = torch.cat(list(islice(rollout.rollout(model, truth[:, :2], lookup), 10)), dim=1)
     indices = predicted if model.predicts == "indices" else predicted.argmax(dim=-1)
     assert (indices == truth.indices[:, 2:]).all()
 
