@@ -60,7 +60,9 @@ def commands() -> Iterator[str]:
 def settings() -> Iterator[str]:
     yield "# Settings"
     yield (
-        "Every key that `--set` takes, with its value before a preset changes it. "
+        "Keys for `--set`, each with its value before a preset changes it. Those of "
+        "[our worlds](../reference/protocol.md#changing-a-world) and the "
+        "[planning tracks](../reference/planning.md) are on their own pages. "
         "[`--dry-run`](../how-to/settings.md) prints the values that a run would use."
     )
     yield from _settings("Tokenizers, world models and decoders", Use("", Recipe()))

@@ -17,9 +17,10 @@ def models_of(*runs):
 
 def by_step(runs, metrics):
     """A panel for each metric. Lines and their 95% bands are means of ten steps."""
-    curves, figure = curves_frame(*runs), Figure(figsize=(10, 2.9), layout="constrained")
+    curves, models = curves_frame(*runs), models_of(*runs)
+    figure = Figure(figsize=(10, 2.9), layout="constrained")
     for axes, metric in zip(figure.subplots(1, len(metrics)), metrics, strict=True):
-        for place, model in enumerate(models_of(*runs)):
+        for place, model in enumerate(models):
             own = curves[(curves["model"] == model) & (curves["metric"] == metric)]
             own = own.groupby((own["step"] - 1) // 10)[["step", "mean", "low", "high"]].mean()
             axes.plot(own["step"], own["mean"], label=model, linewidth=max(3.5 - place, 1))

@@ -59,6 +59,10 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(printable(text), quote=False))
 
 
+def marked_if_smoke(title: str, preset: str | None) -> str:
+    return f"{title} (smoke: not a result)" if preset == "smoke" else title
+
+
 def label(metric: str) -> str:
     return about(metric).label
 

@@ -17,7 +17,7 @@ from jepagym.core import files
 from jepagym.core.console import note
 from jepagym.core.csv_text import csv_text
 from jepagym.leaderboards.strict_json import read_json
-from jepagym.leaderboards.tables import Table
+from jepagym.leaderboards.tables import Table, marked_if_smoke
 
 FORMAT_VERSION = 1
 MANIFEST, TABLE, FIGURES = "sweep.json", "sweep.md", "sweep.csv"
@@ -68,8 +68,7 @@ def sweep(
         runner.run(due, folder / "logs")
 
         points = [_outcome(job) for job in planned]
-        smoke = " (smoke: not a result)" * (options.get("preset") == "smoke")
-        table = summary.table(grid, points, f"{chosen.name} on {split}{smoke}")
+        table = summary.table(grid, points, marked_if_smoke(f"{chosen.name} on {split}", options.get("preset")))
         outputs = {TABLE: table.markdown().encode(), FIGURES: csv_text(summary.csv_rows(grid, points)).encode()}
         if any(point.run for point in points) and (plot := summary.plot(grid, points)) is not None:
             outputs |= zip(PLOTS, (plot.png, plot.pdf), strict=True)

@@ -23,8 +23,8 @@ EPISODES = 1020  # which make 5 GB
 
 
 def races() -> Iterator[Race]:
-    (few_seconds, few_peak), _ = _two_runs(EPISODES // 10)
-    (seconds, peak), (seconds_again, _) = _two_runs(EPISODES)
+    ((few_seconds, few_peak),) = _runs(EPISODES // 10, count=1)
+    (seconds, peak), (seconds_again, _) = _runs(EPISODES, count=2)
     yield Race("a run on one file of 5 GB", "peak MB", peak, "a tenth of its episodes", few_peak)
     yield Race("the same", "s", seconds, "a tenth of its episodes", few_seconds)
     yield Race("a second run, which decodes nothing", "s", seconds_again, "the first", seconds)
@@ -33,8 +33,8 @@ def races() -> Iterator[Race]:
         yield Race(f"scoring 1,000 steps {name}", "s", with_ssim, "without SSIM", without)
 
 
-def _two_runs(episodes: int) -> list[tuple[float, float]]:
-    """The seconds and the peak memory of each."""
+def _runs(episodes: int, count: int) -> list[tuple[float, float]]:
+    """The seconds and the peak memory of each run on one recording."""
     with TemporaryDirectory() as root:
         data, generator = Path(root, "episodes.npy"), np.random.default_rng(0)
         stored = np.lib.format.open_memmap(data, "w+", np.uint8, (episodes, *EPISODE))
@@ -42,9 +42,9 @@ def _two_runs(episodes: int) -> list[tuple[float, float]]:
             stored[number] = np.frombuffer(generator.bytes(stored[0].size), np.uint8).reshape(EPISODE)
         del stored
         costs = []
-        for name in ("first", "second"):
+        for place in range(count):
             start = time.perf_counter()
-            peak = peak_megabytes(partial(_train_and_score, data, Path(root, name)))
+            peak = peak_megabytes(partial(_train_and_score, data, Path(root, f"run_{place}")))
             costs.append((time.perf_counter() - start, peak))
         return costs
 

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from jepagym.leaderboards.schema import Results
-from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Column, Table, budget_cells, headline_columns, label
+from jepagym.leaderboards.tables import (
+    BUDGET_COLUMNS,
+    Cell,
+    Column,
+    Table,
+    budget_cells,
+    headline_columns,
+    label,
+    marked_if_smoke,
+)
 
 
 def distances(results: Results) -> list[int]:
@@ -16,10 +25,9 @@ def summary(results: Results) -> list[Table]:
     columns = headline_columns(results.entries, None)
     rows = [[Cell(entry.name), *(column.cell(entry) for column in columns)] for entry in results.entries]
     title = f"{results.track}: {results.episodes} {results.split} episodes at each distance"
-    if results.preset == "smoke":
-        title += " (smoke: not a result)"
     notes = [f"{entry.name}: {note}" for entry in results.entries for note in entry.notes]
-    return [Table(title, ["model", *map(str, columns)], rows, notes), _by_distance(results, "spl"), *_blame(results)]
+    scores = Table(marked_if_smoke(title, results.preset), ["model", *map(str, columns)], rows, notes)
+    return [scores, _by_distance(results, "spl"), *_blame(results)]
 
 
 def details(results: Results) -> list[Table]:

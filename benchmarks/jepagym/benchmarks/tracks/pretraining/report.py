@@ -17,7 +17,16 @@ from jepagym.benchmarks.tracks.pretraining.rows import Row
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
 from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.tables import Cell, Table, budget_cells, count_cell, departures_table, headline_columns, label
+from jepagym.leaderboards.tables import (
+    Cell,
+    Table,
+    budget_cells,
+    count_cell,
+    departures_table,
+    headline_columns,
+    label,
+    marked_if_smoke,
+)
 from jepagym.tokenizers.lifs_jepa import LIFSJEPA
 
 TRAINING = ("prediction_loss", "loss", "embedding_variance")
@@ -42,7 +51,7 @@ def summary(results: Results) -> list[Table]:
     notes = ["Brackets: 95% interval. A lower prediction loss can be collapse: judge by the probes."]
     notes += [f"{entry.name}: {note}" for entry in results.entries for note in entry.notes]
     headers = ["model", *map(str, columns), "prediction loss", "seeds", "parameters", "steps", "seconds"]
-    tables = [Table(title + " (smoke: not a result)" * (results.preset == "smoke"), headers, rows, notes)]
+    tables = [Table(marked_if_smoke(title, results.preset), headers, rows, notes)]
     operators = [
         [Cell(entry.name), *(_final(entry, name) for name in OPERATOR)]
         for entry in results.entries

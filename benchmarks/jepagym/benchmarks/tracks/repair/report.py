@@ -21,7 +21,7 @@ from jepagym.core import files
 from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import printable
 from jepagym.leaderboards.schema import Metric, Results
-from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, figure_cell, label
+from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, figure_cell, label, marked_if_smoke
 
 CPU = torch.device("cpu")
 
@@ -62,7 +62,7 @@ def _tables(results: Results, data_name: str) -> Iterator[Table]:
     notes.append(
         "Brackets: 95% interval over images. Inner: without the last layer. Early repair is not better repair."
     )
-    title = f"Repair on {data_name}" + " (smoke: not a result)" * (results.preset == "smoke")
+    title = marked_if_smoke(f"Repair on {data_name}", results.preset)
     yield Table(title, ["model", "mask/site", "images", *map(label, names)], rows, notes)
 
     with_interval = ("peak_recovery", "rescue_drop", "rescue_drop_random")

@@ -16,6 +16,7 @@ from jepagym.leaderboards.tables import (
     figure_cell,
     headline_columns,
     label,
+    marked_if_smoke,
 )
 
 
@@ -42,9 +43,7 @@ def _scores(results: Results) -> Table:
         notes.append(f"{', '.join(entry.name for entry in results.entries if note in entry.notes)}: {note}")
     changes = "".join(f", {key}={value}" for key, value in results.changes.items())
     title = f"{results.track}{changes}: {results.episodes} {results.split} episodes to step {results.horizon}"
-    return Table(
-        title + " (smoke: not a result)" * (results.preset == "smoke"), ["model", *map(str, columns)], rows, notes
-    )
+    return Table(marked_if_smoke(title, results.preset), ["model", *map(str, columns)], rows, notes)
 
 
 def _with_pool(results: Results) -> Iterator[tuple[str, Entry]]:
