@@ -71,6 +71,26 @@ def test_lewm_is_the_papers_without_our_additions():
     assert model.step(state, clip.actions[:, 0])[:, 0].equal(state[:, 1]) and not model.cost(state, state).any()
 
 
+def test_lewms_noise_is_of_every_size_and_spares_the_action():
+    model = LeWM(Spec("test", (8, 8, 3), 2, action_space=Discrete(3)), LeWMConfig(noise=2.0, replay=0))
+    seen, clip = [], Clip(torch.rand(64, 4, 3, 8, 8), torch.ones(64, 3).long())
+    model.predictor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.eval().loss(clip)
+    for first in (0, 1):
+        model.step(model.encode(Clip(clip.frames[:, first : first + 2])), clip.actions[:, 0])
+    noise = seen[0] - torch.stack(seen[1:], dim=1).flatten(0, 1)
+    sizes = noise[:, 3:].std(dim=1)
+    assert not noise[:, :3].any() and sizes.min() < 0.1 and 1.8 < sizes.max() < 2.6
+
+
+def test_without_actions_lewm_replays_and_learns_no_cost():
+    model = LeWM(Spec("test", (8, 8, 3), 2), LeWMConfig(depth=3, layer_norm=True, residual=False))
+    frames = torch.rand(4, 4, 3, 8, 8)
+    assert model.loss(Clip(frames)).keys() == {"prediction", "sigreg", "replay"}
+    state = model.eval().encode(Clip(frames))
+    assert model.step(state, None)[:, -1].equal(model.predictor(state.flatten(1)))
+
+
 def test_the_memory_holds_the_latest_rows_and_no_others():
     memory = Memory(1)
     memory.add(torch.ones(3, 1))

@@ -1,6 +1,6 @@
 """After LeWorldModel: an encoder and a predictor trained together, which SIGReg keeps from collapse.
 
-The paper's model is `inverse=0`, `sigreg=0.09` and `replay=0`. The rest is ours.
+The paper's loss is `inverse=0`, `sigreg=0.09`, `replay=0` and `noise=0`. The rest is ours.
 """
 
 import torch
@@ -23,11 +23,14 @@ class LeWMConfig:
     dim: PositiveInt = 32  # of a frame's embedding
     channels: PositiveInt = 16  # of the first convolution
     width: PositiveInt = 128  # of the MLPs
+    depth: PositiveInt = added(2)  # hidden layers of the predictor
+    layer_norm: bool = added(False)  # after each of them
     transitions: PositiveInt = 2  # in a training clip
     sigreg: NonNegativeFloat = 0.03  # the weight of SIGReg
     inverse: NonNegativeFloat = 10.0  # the weight of predicting the action from two embeddings
     replay: NonNegativeInt = 384  # recent transitions a step, from which the predictor and the cost learn
-    noise: NonNegativeFloat = added(0.0)  # std on the predictor's inputs in training, so that a rollout forgives errors
+    noise: NonNegativeFloat = added(0.0)  # the most std on the predictor's inputs, so that a rollout forgives errors
+    residual: bool = added(True)  # predict the change from the last embedding, which hands its errors on
     learned_cost: bool = True  # plan by the time between states, and not the straight line alone; needs replay
     train: TrainConfig = TrainConfig(steps=1800, batch_size=40, lr=4e-3, betas=(0.9, 0.95), precision="float32")
 
@@ -41,12 +44,11 @@ class LeWM(nn.Module):
         self.space, self.clip_length = spec.action_space, spec.context + config.transitions
         inputs = spec.context * config.dim + self.actions
         self.encoder = _encoder(spec.frame_shape, config.channels, config.dim)
-        self.predictor = _mlp(inputs, config.width, config.dim)
+        self.predictor = _mlp(inputs, config.width, config.dim, config.depth, config.layer_norm)
         self.inverse = _mlp(2 * config.dim, config.width, self.actions) if self.actions and config.inverse else None
-        self.memory = Memory(inputs + config.dim) if self.actions and config.replay else None
-        self.distance = (
-            TimeDistance(_mlp(config.dim, config.width, 16)) if self.memory and config.learned_cost else None
-        )
+        self.memory = Memory(inputs + config.dim) if config.replay else None
+        learns_cost = self.actions and config.replay and config.learned_cost
+        self.distance = TimeDistance(_mlp(config.dim, config.width, 16)) if learns_cost else None
 
     def encode(self, clip: Clip) -> Tensor:
         return self._embed(clip.frames[:, -self.context :])
@@ -65,10 +67,9 @@ class LeWM(nn.Module):
         states = embeddings[:, :-1].unfold(1, self.context, 1).transpose(2, 3).flatten(0, 1)
         targets = embeddings[:, self.context :].flatten(0, 1)
         actions = None if clip.actions is None else clip.actions[:, self.context - 1 :].flatten(0, 1)
-        noise = self.settings.noise * torch.randn_like(states) if self.settings.noise else 0
-        inputs = self._inputs(states + noise, actions)
+        inputs = self._inputs(states, actions)
         terms = {
-            "prediction": F.mse_loss(self._predict(inputs), targets),
+            "prediction": self._error(inputs, targets),
             "sigreg": self.settings.sigreg * sigreg(embeddings.transpose(0, 1)),
         }
         if self.inverse is not None:
@@ -83,8 +84,15 @@ class LeWM(nn.Module):
         """Embeddings cost little beside frames, and a rare event such as meeting a wall needs many examples."""
         dim = self.settings.dim
         inputs, targets = rows[:, :-dim], rows[:, -dim:]
-        terms = {"replay": F.mse_loss(self._predict(inputs), targets)}
+        terms = {"replay": self._error(inputs, targets)}
         return terms if self.distance is None else {**terms, **self.distance.loss(inputs[:, -dim:], targets)}
+
+    def _error(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        if self.settings.noise:
+            # Its size varies. Under one size a clean input is unlike any in training, and is predicted worse.
+            size = self.settings.noise * torch.rand_like(inputs[:, :1])
+            inputs = inputs + F.pad(size * torch.randn_like(inputs[:, self.actions :]), (self.actions, 0))
+        return F.mse_loss(self._predict(inputs), targets)
 
     def _embed(self, frames: Tensor) -> Tensor:
         return self.encoder(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
@@ -96,7 +104,8 @@ class LeWM(nn.Module):
         )
 
     def _predict(self, inputs: Tensor) -> Tensor:
-        return inputs[:, -self.settings.dim :] + self.predictor(inputs)
+        outputs = self.predictor(inputs)
+        return inputs[:, -self.settings.dim :] + outputs if self.settings.residual else outputs
 
 
 class Memory(nn.Module):
@@ -139,7 +148,8 @@ def _encoder(frame_shape: tuple[int, int, int], channels: int, dim: int) -> nn.M
     )
 
 
-def _mlp(inputs: int, width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs)
-    )
+def _mlp(inputs: int, width: int, outputs: int, depth: int = 2, layer_norm: bool = False) -> nn.Module:
+    layers: list[nn.Module] = []
+    for size in [inputs] + [width] * (depth - 1):
+        layers += [nn.Linear(size, width), *([nn.LayerNorm(width)] if layer_norm else []), nn.SiLU()]
+    return nn.Sequential(*layers, nn.Linear(width, outputs))

@@ -85,13 +85,20 @@ BALLS_PAPER = (
 )
 VARIED_PAPER = BALLS_PAPER | {"data.episodes": 4000}  # where few frames recur, and each must be encoded
 
+# lewm's defaults are for planning. With no actions to keep them apart, a weaker SIGReg lets frames' colours collapse.
+_LEWM = (
+    section("lewm", dim=16, sigreg=1.0, transitions=4)
+    | section("lewm", width=160, depth=4, layer_norm=True, residual=False, noise=0.8)
+    | section("lewm.train", batch_size=24)
+)
+
 _NO_REMEDIES = section("r2r_plain", components=None, input_noise=0, blend=0, replace=0, swap=0, requantize=0)
 
 
 def presets(quick: Settings, paper: Settings, **others: Settings) -> dict[str, Settings]:
     recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, "suite": COMMON, **others, "paper": paper}
     return {
-        name: {**with_controls(recipe), **_NO_REMEDIES, **({} if name == "paper" else SMALL_PRETRAINED)}
+        name: {**_LEWM, **with_controls(recipe), **_NO_REMEDIES, **({} if name == "paper" else SMALL_PRETRAINED)}
         for name, recipe in recipes.items()
     }
 
