@@ -116,3 +116,8 @@ def test_the_papers_figures_are_made_from_runs(cli):
     assert "pool" in open_run("sprites").results.entries[0].diagnostics
     runpy.run_path(str(EXAMPLES / "paper_figures.py"))["main"]("figures", "balls", "sprites")
     assert sorted(path.name for path in Path("figures").iterdir()) == [f"figure_{number}.png" for number in (3, 4, 5)]
+
+
+def test_the_recipe_for_hard_clutter_runs_with_a_token_for_each_small_patch(cli):
+    cli(f"run --episodes 2 --horizon 4 --split val --out fine {TINY_FLAGS} --config", EXAMPLES / "fine_tokens.toml")
+    assert open_run("fine").results.entry("discrete_jepa+i2i").provenance.settings["tokenizer.semantic.slots"] == 64
