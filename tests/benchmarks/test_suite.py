@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jepagym.benchmarks import leaderboard, submit, suite, verify
-from jepagym.benchmarks.scoring.suite_score import suite_score
+from jepagym.benchmarks import compare, leaderboard, submit, suite, verify
+from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
+from jepagym.benchmarks.scoring.suite_score import suite_difference, suite_score
 from jepagym.benchmarks.tracks.base import builtin_track
 from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall, DancingSprites
@@ -40,6 +41,29 @@ def test_the_interval_is_over_episodes_and_seeds_and_a_lacking_track_gives_no_sc
     by_seed = suite_score(TWO, {"first": items([0.5] * 8, [1.0] * 8), "second": steady}).total
     assert by_seed.ci95 == pytest.approx([0.25, 0.75]) and by_seed.per_seed is None
     assert suite_score(TWO, {"second": steady}).total is None
+
+
+def test_a_difference_of_scores_pairs_the_episodes_and_draws_the_seeds_apart():
+    steady, episodes = items([0.5] * 400), np.random.default_rng(0).normal(0.7, 0.1, 400)
+    worse, better = ({"first": items(episodes + gain), "second": steady} for gain in (0, 0.1))
+    paired = suite_difference(TWO, better, worse)
+    assert [paired.mean, *paired.ci95] == pytest.approx([0.1] * 3)
+    unsteady = {"first": items([0.5] * 8, [1.0] * 8), "second": steady}
+    assert suite_difference(TWO, unsteady, unsteady).ci95 == pytest.approx([-0.5, 0.5])
+    assert suite_difference(TWO, better, {"second": steady}) is None
+
+
+@pytest.mark.parametrize("pair", ["sequences_suite/rssm flow", "planning_suite/lewm ijepa+conv"])
+def test_whole_suites_are_compared_by_score_and_on_each_track(here, pair):
+    first, second = pair.split()
+    baseline = OUR_RESULTS / f"{first}.json"
+    model = baseline.with_stem(second)
+    ours, theirs = (json.loads(path.read_text()) for path in (model, baseline))
+    score, *others = compare(baseline, model).differences
+    assert score.metric == "suite_score" and score.mean == pytest.approx(
+        ours["score"]["mean"] - theirs["score"]["mean"]
+    )
+    assert {each.model.split()[-1] for each in others} == {each["track"] for each in ours["tracks"]}
 
 
 @pytest.mark.parametrize("name", SUITES)
@@ -99,6 +123,10 @@ def test_a_suite_resumes_and_is_submitted_verified_and_ranked(here, capsys, cli)
     (standing,) = result.suites[0].standings
     assert suite_rank(standing.row, [standing.row]) == 1 and len(result.boards) == 5
     assert "<b>Mine" not in (here / "site/index.html").read_text()
+
+    assert {each.mean for each in compare("mine", "mine.json").differences} == {0}
+    on_one_track = compare("mine.json", "mine/dancing_sprites").differences
+    assert on_one_track[0].metric == "event_accuracy" and len({each.model for each in on_one_track}) == 1
 
     def edited(change):
         data = json.loads((here / "mine.json").read_text())

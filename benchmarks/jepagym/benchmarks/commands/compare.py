@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from jepagym.benchmarks.commands.scored import Scored, open_scored
-from jepagym.benchmarks.readouts import ItemValues, Readouts
+from jepagym.benchmarks.commands.scored import Scored, open_each
+from jepagym.benchmarks.readouts import ItemValues
 from jepagym.benchmarks.reports.plots import Estimate, interval_panels
 from jepagym.benchmarks.run_folder import AnyPath, require_same_test, short_key
 from jepagym.benchmarks.scoring.bootstrap import FEWEST_CLUSTERS, are_enough, interval, resampled_means
+from jepagym.benchmarks.scoring.suite_score import suite_difference
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import require
-from jepagym.envs.world import Ints
-from jepagym.leaderboards.ranking import unfair
+from jepagym.leaderboards.ranking import Items, unfair
 from jepagym.leaderboards.schema import Entry, Figure
+from jepagym.leaderboards.suites import SUITES, Suite
 from jepagym.leaderboards.tables import Cell, Column, Table, figure_cell
 
 
@@ -36,9 +37,21 @@ class Difference:
 
 @dataclass(frozen=True)
 class Side:
+    """One entry of one run."""
+
+    place: int  # of the run, among those given
     title: str
     entry: Entry
-    values: ItemValues
+    run: Scored
+
+    @property
+    def values(self) -> ItemValues:
+        return self.run.readouts.entries[self.entry.name]
+
+    @property
+    def ranked(self) -> Items:
+        metric = next(iter(self.entry.metrics))
+        return Items({metric: self.values.summaries[metric]}, self.run.readouts.clusters)
 
 
 @dataclass(frozen=True)
@@ -51,18 +64,20 @@ class Comparison:
 def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
     """Compare each entry with the first run's entry of the same name, or else with the first run's first entry.
 
-    A submission's file, or the name of one of our rows, can stand for a run.
+    A submission's file, or the name of one of our rows, can stand for a run. Suites are compared on each track that
+    all have, and by their scores if that is every track.
     """
     require(runs, "Name the runs to compare.")
-    opened = open_scored(runs)
-    require_same_test([(each.label, each.results) for each in opened])
-    readouts = [each.readouts for each in opened]
-    pairs, track = list(_pairs(opened, readouts)), opened[0].results.track
-    differences = [difference for pair in pairs for difference in _differences(*pair, readouts[0])]
-    notes = {pair[0].title: list(_cautions(*pair, track, readouts[0].clusters)) for pair in pairs}
+    tracks = _by_shared_track(open_each(runs))
+    pairs = [pair for opened in tracks for pair in _pairs(opened, name_track=len(tracks) > 1)]
+    labels = [os.fspath(run) for run in runs]
+    whole = [suite for suite in SUITES.values() if suite.scales.keys() == {own[0].results.track for own in tracks}]
+    differences = [difference for suite in whole for difference in _suite_differences(suite, pairs, labels)]
+    differences += [difference for pair in pairs for difference in _differences(*pair)]
+    notes = {pair[0].title: list(_cautions(*pair)) for pair in pairs}
     require(differences, "These runs have no two models with figures to pair. Name another run.")
 
-    folder = Path(out or Path("runs", "compare", short_key([os.fspath(run) for run in runs])))
+    folder = Path(out or Path("runs", "compare", short_key(labels)))
     shown = _headlines(differences)
     header = [field.name for field in fields(Difference)]
     files.write(folder / "comparison.csv", csv_text([header, *map(astuple, differences)]))
@@ -74,10 +89,20 @@ def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
     return Comparison(folder, differences, list(_tables(shown, notes)))
 
 
-def _pairs(runs: list[Scored], readouts: list[Readouts]) -> Iterator[tuple[Side, Side]]:
+def _by_shared_track(opened: list[list[Scored]]) -> list[list[Scored]]:
+    by_track = [{each.results.track: each for each in own} for own in opened]
+    require(all(by_track), "A suite has no finished track. Run it again, and it resumes.")
+    shared = [[own[track] for own in by_track] for track in by_track[0] if all(track in own for own in by_track)]
+    for runs in shared or [[own[0] for own in opened]]:  # with none shared, this names two tracks that differ
+        require_same_test([(each.label, each.results) for each in runs])
+    return shared
+
+
+def _pairs(runs: list[Scored], name_track: bool) -> Iterator[tuple[Side, Side]]:
     def side(place: int, name: str) -> Side:
-        title = f"{name} ({runs[place].label})" if len(runs) > 1 else name
-        return Side(title, runs[place].results.entry(name), readouts[place].entries[name])
+        run = runs[place]
+        title = f"{name} ({run.label})" if len(runs) > 1 else name
+        return Side(place, f"{title} on {run.results.track}" if name_track else title, run.results.entry(name), run)
 
     first = runs[0].results.entries[0].name
     for place, run in enumerate(runs):
@@ -85,11 +110,25 @@ def _pairs(runs: list[Scored], readouts: list[Readouts]) -> Iterator[tuple[Side,
             entry.name for entry in run.results.entries if entry.kind != "reference" or len(run.results.entries) == 1
         ):
             if place or name != first:
-                yield side(place, name), side(0, name if place and name in readouts[0].entries else first)
+                yield side(place, name), side(0, name if place and name in runs[0].readouts.entries else first)
 
 
-def _differences(model: Side, baseline: Side, shared: Readouts) -> Iterator[Difference]:
-    ours, theirs = model.values, baseline.values
+def _suite_differences(suite: Suite, pairs: list[tuple[Side, Side]], labels: list[str]) -> Iterator[Difference]:
+    def title(side: Side) -> str:
+        return f"{suite.model(side.entry)} ({labels[side.place]})"
+
+    sides: dict[tuple[str, str], tuple[dict[str, Items], dict[str, Items]]] = {}
+    for model, baseline in pairs:
+        ours, theirs = sides.setdefault((title(model), title(baseline)), ({}, {}))
+        ours[model.run.results.track], theirs[model.run.results.track] = model.ranked, baseline.ranked
+    for titles, tracks in sides.items():
+        if (figure := suite_difference(suite, *tracks)) and figure.mean is not None:
+            low, high = figure.ci95 or (None, None)
+            yield Difference(*titles, "suite_score", None, figure.mean, low, high)
+
+
+def _differences(model: Side, baseline: Side) -> Iterator[Difference]:
+    ours, theirs, shared = model.values, baseline.values, baseline.run.readouts
     for metric in (metric for metric in ours.summaries if metric in theirs.summaries):
         first, second = ours.summaries[metric], theirs.summaries[metric]
         # Both get the same episodes in each resample. Their seeds have nothing in common, and are drawn apart.
@@ -120,13 +159,13 @@ def _excludes_zero(difference: Difference) -> str:
     return "no" if bounds[0] <= 0 <= bounds[1] else "yes"
 
 
-def _cautions(model: Side, baseline: Side, track: str, clusters: Ints) -> Iterator[str]:
-    if not are_enough(clusters):
+def _cautions(model: Side, baseline: Side) -> Iterator[str]:
+    if not are_enough(baseline.run.readouts.clusters):
         yield f"No interval: that needs {FEWEST_CLUSTERS} or more independent episodes."
     if model.entry.provenance is not None and model.entry.provenance == baseline.entry.provenance:
         yield "By their records these are one model, with the same weights."
     for side in (model, baseline):
-        if side.entry.kind != "reference" and (reason := unfair(side.entry, track)):
+        if side.entry.kind != "reference" and (reason := unfair(side.entry, side.run.results.track)):
             yield f"{side.title} is no fair rival: {reason}."
 
 
@@ -141,4 +180,5 @@ def _tables(shown: list[Difference], notes: dict[str, list[str]]) -> Iterator[Ta
             for each in shown
             if each.model == model
         ]
-        yield Table(f"{model} less {baseline}", ["metric", "difference [95%]", "excludes zero"], rows, notes[model])
+        header = ["metric", "difference [95%]", "excludes zero"]
+        yield Table(f"{model} less {baseline}", header, rows, notes.get(model, []))

@@ -41,7 +41,14 @@ class Scored:
 
 
 def open_scored(givens: Sequence[AnyPath]) -> list[Scored]:
-    """A name that is no path is one of our rows: `TRACK/NAME`, or `NAME` on the tracks of the others."""
+    return [each for own in open_each(givens) for each in own]
+
+
+def open_each(givens: Sequence[AnyPath]) -> list[list[Scored]]:
+    """For each one given, its results on every track that it has.
+
+    A name that is no path is one of our rows: `TRACK/NAME`, or `NAME` on the tracks of the others.
+    """
     require(givens, "Name a run, a suite or a submission.")
     opened = {place: list(_from_path(given)) for place, given in enumerate(givens) if not _is_name(given)}
     tracks = list(dict.fromkeys(each.results.track for own in opened.values() for each in own))
@@ -49,10 +56,10 @@ def open_scored(givens: Sequence[AnyPath]) -> list[Scored]:
     for place, given in enumerate(givens):
         if place not in opened:
             opened[place] = _ours(given, list(dict.fromkeys(tracks)))
-    scored = [each for place in sorted(opened) for each in opened[place]]
+    scored = [each for own in opened.values() for each in own]
     keys = {(Path(each.label).resolve(), each.results.track, each.results.entries[0].name) for each in scored}
     require(len(keys) == len(scored), "A run is named twice. Name each once, and give each model an --out of its own.")
-    return scored
+    return [opened[place] for place in sorted(opened)]
 
 
 def _is_name(given: AnyPath) -> bool:
