@@ -78,9 +78,8 @@ def test_floors_and_oracles_are_the_reference_rows_of_the_board(board, name):
 
 
 def test_the_suites_preset_is_one_recipe_but_for_the_batch():
-    recipes = [dict(builtin_track(track).track.presets["suite"]) for track in SEQUENCES.scales]
-    for recipe in recipes:
-        del recipe["world_model.train.batch_size"]
+    presets = [builtin_track(track).track.presets["suite"] for track in SEQUENCES.scales]
+    recipes = [{key: each[key] for key in each if not key.endswith("train.batch_size")} for each in presets]
     assert all(recipe == recipes[0] for recipe in recipes)
 
 

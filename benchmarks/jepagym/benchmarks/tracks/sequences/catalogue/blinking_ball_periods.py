@@ -13,7 +13,9 @@ QUICK = (
     | section("world_model.train", batch_size=32, weight_decay=0.3)
 )
 
-SUITE = COMMON | {"world_model.train.batch_size": 8}  # as many frames as elsewhere, since clips are four times as long
+# About as many FLOPs as elsewhere, since clips are up to four times as long.
+_BATCH_SIZES = {"world_model": 8, "flow": 12}
+SUITE = COMMON | {f"{name}.train.batch_size": size for name, size in _BATCH_SIZES.items()}
 
 TRACK = Builtin(
     SequenceTrack(
