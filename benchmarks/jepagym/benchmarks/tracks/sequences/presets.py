@@ -58,9 +58,6 @@ SMOKE = {"data.episodes": 128, "data.statistics_sample": 64} | {
     f"{stage}.train.steps": 10 for stage in ("tokenizer", "world_model", "decoder", "probe", "method")
 }
 
-# The methods' defaults are for the fixed layout, where far less will do. These use most of the suite's FLOPs.
-_SUITE_METHODS = {"flow.channels": 32, "flow.noise": 0.8, "flow.train.steps": 5000}
-
 # The staged models' one recipe for every world of the suite.
 COMMON = (
     SMALL
@@ -75,6 +72,10 @@ COMMON = (
     | section("probe.train", steps=2000)
     | section("scoring", lpips="off", ceiling_steps=20)
 )
+
+# The methods' defaults are for the fixed layout, where far less will do. These use most of the suite's FLOPs.
+_SUITE_METHODS = {"flow.channels": 32, "flow.noise": 0.8, "flow.train.steps": 5000}
+SUITE = _SUITE_METHODS | COMMON
 
 BALLS_PAPER = (
     section("tokenizer.quantizer", lr=1e-5)  # for kind=soft, the other reading of the paper
@@ -99,8 +100,7 @@ _NO_REMEDIES = section("r2r_plain", components=None, input_noise=0, blend=0, rep
 
 
 def presets(quick: Settings, paper: Settings, **others: Settings) -> dict[str, Settings]:
-    recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, "suite": COMMON, **others, "paper": paper}
-    recipes["suite"] = {**_SUITE_METHODS, **recipes["suite"]}
+    recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, "suite": SUITE, **others, "paper": paper}
     return {
         name: {**_LEWM, **with_controls(recipe), **_NO_REMEDIES, **({} if name == "paper" else SMALL_PRETRAINED)}
         for name, recipe in recipes.items()

@@ -1,6 +1,6 @@
 """Balls whose test periods training never shows."""
 
-from jepagym.benchmarks.tracks.sequences.presets import BALLS_PAPER, BALLS_QUICK, COMMON, presets
+from jepagym.benchmarks.tracks.sequences.presets import BALLS_PAPER, BALLS_QUICK, SUITE, presets
 from jepagym.benchmarks.tracks.sequences.sources import Builtin
 from jepagym.benchmarks.tracks.sequences.track import SequenceTrack
 from jepagym.core.presets import section
@@ -14,14 +14,13 @@ QUICK = (
 )
 
 # About as many FLOPs as elsewhere, since clips are up to four times as long.
-_BATCH_SIZES = {"world_model": 8, "flow": 12}
-SUITE = COMMON | {f"{name}.train.batch_size": size for name, size in _BATCH_SIZES.items()}
+_BATCH_SIZES = {"world_model.train.batch_size": 8, "flow.train.batch_size": 12}
 
 TRACK = Builtin(
     SequenceTrack(
         name="blinking_ball_periods",
         protocol="v1",
         world=BlinkingBallPeriods(),
-        presets=presets(QUICK, BALLS_PAPER, suite=SUITE),
+        presets=presets(QUICK, BALLS_PAPER, suite=SUITE | _BATCH_SIZES),
     )
 )
