@@ -79,7 +79,7 @@ def test_floors_and_oracles_are_the_reference_rows_of_the_board(board, name):
 
 def test_the_suites_preset_is_one_recipe_but_for_the_batch():
     presets = [builtin_track(track).track.presets["suite"] for track in SEQUENCES.scales]
-    may_differ = {"world_model.train.batch_size", "flow.train.batch_size"}
+    may_differ = {f"{stage}.train.batch_size" for stage in ("world_model", "convlstm", "simvp", "flow")}
     recipes = [{key: each[key] for key in each.keys() - may_differ} for each in presets]
     assert all(recipe == recipes[0] for recipe in recipes)
 

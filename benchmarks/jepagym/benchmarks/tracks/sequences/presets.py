@@ -74,7 +74,11 @@ COMMON = (
 )
 
 # The methods' defaults are for the fixed layout, where far less will do. These use most of the suite's FLOPs.
-_SUITE_METHODS = {"flow.channels": 32, "flow.noise": 0.8, "flow.train.steps": 5000}
+_SUITE_METHODS = (
+    {"convlstm.width": 64, "convlstm.noise": 0.7, "convlstm.train.steps": 1300}
+    | {"simvp.width": 64, "simvp.noise": 0.7, "simvp.train.steps": 5000}
+    | {"flow.channels": 32, "flow.noise": 0.8, "flow.train.steps": 5000}
+)
 SUITE = _SUITE_METHODS | COMMON
 
 BALLS_PAPER = (

@@ -14,7 +14,12 @@ QUICK = (
 )
 
 # About as many FLOPs as elsewhere, since clips are up to four times as long.
-_BATCH_SIZES = {"world_model.train.batch_size": 8, "flow.train.batch_size": 12}
+_BATCH_SIZES = {
+    "world_model.train.batch_size": 8,
+    "convlstm.train.batch_size": 3,
+    "simvp.train.batch_size": 5,
+    "flow.train.batch_size": 12,
+}
 
 TRACK = Builtin(
     SequenceTrack(
