@@ -143,7 +143,8 @@ def test_a_suite_resumes_and_is_submitted_verified_and_ranked(here, capsys, cli)
     ]:
         with pytest.raises(InputError, match=message):
             edited(change)
-    assert "over the ceiling" in edited(lambda data: data["tracks"][2]["entry"].update(flops=2e13)).row.unranked
+    over = edited(lambda data: data["tracks"][2]["entry"].update(flops=1.04e13)).row.unranked
+    assert "1.04e+13 FLOPs" in over and "over the ceiling" in over
     tuned = edited(lambda data: data["tracks"][2]["entry"]["provenance"]["settings"].update({"method.depth": 9}))
     assert tuned.row.marks == ["tuned for each track"]
 

@@ -110,5 +110,5 @@ def tuned_setting(entries: Sequence[Entry]) -> str | None:
 def over_budget(entries: Mapping[str, Entry]) -> str | None:
     for track, entry in entries.items():
         if (entry.flops or 0) > MOST_FLOPS:
-            return f"it trained for {entry.flops:.2g} FLOPs on {track}, over the ceiling of {MOST_FLOPS:.0e}"
+            return f"it trained for {entry.flops:.4g} FLOPs on {track}, over the ceiling of {MOST_FLOPS:.0e}"
     return None

@@ -17,7 +17,7 @@ QUICK = (
 _BATCH_SIZES = {
     "world_model.train.batch_size": 8,
     "convlstm.train.batch_size": 3,
-    "simvp.train.batch_size": 5,
+    "simvp.train.batch_size": 4,
     "flow.train.batch_size": 12,
 }
 
