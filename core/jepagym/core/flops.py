@@ -16,9 +16,15 @@ def count_flops(work: Callable[[], object]) -> int:
     formulas = {
         aten._scaled_dot_product_flash_attention_for_cpu: _attention,
         aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward,
+        # torch's formula for these adds the scores that the kernel computes again, so a GPU would be charged more.
+        aten._scaled_dot_product_flash_attention_backward: _attention_backward,
+        aten._scaled_dot_product_efficient_attention_backward: _attention_backward,
+        aten._scaled_dot_product_cudnn_attention_backward: _attention_backward,
         aten.convolution_backward: _convolution_backward,
         aten.mkldnn_rnn_layer: _lstm,
         aten.mkldnn_rnn_layer_backward: _lstm_backward,
+        aten._cudnn_rnn: _recurrent,
+        aten._cudnn_rnn_backward: _recurrent_backward,
     }
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         work()
@@ -46,3 +52,12 @@ def _lstm(inputs: Shape, input_weight: Shape, hidden_weight: Shape, *rest: Any, 
 
 def _lstm_backward(*shapes: Any, **keywords: Any) -> int:
     return 2 * _lstm(*shapes)
+
+
+def _recurrent(inputs: Shape, weights: list[Shape], *rest: Any, **keywords: Any) -> int:
+    """cuDNN runs all layers and directions in one call. Each matrix is used once for each step of each sequence."""
+    return 2 * math.prod(inputs[:-1]) * sum(math.prod(weight) for weight in weights if len(weight) == 2)
+
+
+def _recurrent_backward(*shapes: Any, **keywords: Any) -> int:
+    return 2 * _recurrent(*shapes)
