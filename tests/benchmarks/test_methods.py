@@ -128,6 +128,20 @@ def test_a_rollout_and_a_dynamics_score_as_the_rule_that_they_follow(here, monke
     assert results.entries[0].metrics == results.entries[1].metrics == results.entry("loop_last_4").metrics
 
 
+def test_no_whole_batch_takes_more_memory_than_it_does_in_training(here):
+    precisions = []
+
+    class Noting(Whole):
+        def loss(self, clip):
+            if len(clip.frames) == 5:  # the checks before training take fewer clips
+                precisions.append((clip.frames @ clip.frames).dtype)
+            return super().loss(clip)
+
+    settings = BRIEF | {"method.train.batch_size": 5, "method.train.precision": "bfloat16"}
+    run("blinking_ball", **SMALL | {"settings": settings}, method=Noting)
+    assert precisions == [torch.bfloat16] * 3  # two steps, and the count of FLOPs
+
+
 def test_watching_leaves_buffers_modes_and_random_draws_alone(here):
     settings = [BRIEF | {"method.train.steps": 10, "scoring.watch": watch} for watch in (True, False)]
     entries = [

@@ -239,11 +239,14 @@ class Stages:
                 watch=watch,
                 wandb=tracked if self.request.wandb else None,
             )
+        flops = 0
+        if history.step:
+            flops = step_flops(stage.model, batches, stage.settings.train, self.device, stage.keep_in_eval)
         return {
             "frame_shape": stage.frame_shape,
             "steps": history.step,
             "seconds": history.seconds,
-            "flops": history.step and history.step * step_flops(stage.model, batches, stage.keep_in_eval),
+            "flops": history.step * flops,
             "witness": stage.witness and stage.witness(),
             "hardware": hardware(self.device),
             "world_size": distributed.size(),

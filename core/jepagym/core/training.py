@@ -192,13 +192,25 @@ def _fill_lazy_layers(model: Any, batches: Callable[[int], Iterator[Any]], seed:
 
 
 @torch.enable_grad()
-def step_flops(model: Any, batches: Callable[[int], Iterator[Any]], keep_in_eval: Sequence[nn.Module] = ()) -> int:
+def step_flops(
+    model: Any,
+    batches: Callable[[int], Iterator[Any]],
+    settings: TrainConfig,
+    device: torch.device,
+    keep_in_eval: Sequence[nn.Module] = (),
+) -> int:
     """Of one forward and backward pass over a whole batch. The model is left as it is."""
+
+    def one_step() -> None:
+        with autocast(device, settings.precision):  # a batch that fitted in bfloat16 may not fit in float32
+            losses = on_batch(model.loss, batch)
+        with_total(losses)["loss"].backward()
+
     with unchanged(model), seeded("flops"):
         start_training(model, but=keep_in_eval)
         batch = next(batches(0))
         with distributed.alone():
-            flops = count_flops(lambda: with_total(on_batch(model.loss, batch))["loss"].backward())
+            flops = count_flops(one_step)
     model.zero_grad()
     return flops * distributed.size()
 
