@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 
 from jepagym.benchmarks.cli import main
@@ -22,8 +21,6 @@ TINY |= {
     for key in ("steps", "batch_size")
 }
 TINY_FLAGS = "--set " + " ".join(f"{key}={value}" for key, value in TINY.items())
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

@@ -4,7 +4,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from jepagym.core.flops import count_flops
-from tests.conftest import needs_cuda
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 
 
 class Attention(nn.Module):

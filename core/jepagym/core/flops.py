@@ -47,7 +47,7 @@ def _convolution_backward(gradient: Shape, inputs: Shape, weight: Shape, *rest: 
 
 
 def _lstm(inputs: Shape, input_weight: Shape, hidden_weight: Shape, *rest: Any, **keywords: Any) -> int:
-    return 2 * math.prod(inputs[:2]) * (math.prod(input_weight) + math.prod(hidden_weight))
+    return _recurrent(inputs, [input_weight, hidden_weight])
 
 
 def _lstm_backward(*shapes: Any, **keywords: Any) -> int:

@@ -75,9 +75,12 @@ COMMON = (
 
 # The methods' defaults are for the fixed layout, where far less will do. These use most of the suite's FLOPs.
 _SUITE_METHODS = (
-    {"convlstm.width": 64, "convlstm.noise": 0.7, "convlstm.train.steps": 1300}
-    | {"simvp.width": 64, "simvp.noise": 0.7, "simvp.train.steps": 5000}
-    | {"flow.channels": 32, "flow.noise": 0.8, "flow.train.steps": 5000}
+    section("convlstm", width=64, noise=0.7)
+    | section("convlstm.train", steps=1300)
+    | section("simvp", width=64, noise=0.7)
+    | section("simvp.train", steps=5000)
+    | section("flow", channels=32, noise=0.8)
+    | section("flow.train", steps=5000)
 )
 SUITE = _SUITE_METHODS | COMMON
 
