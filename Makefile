@@ -20,8 +20,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Zensical's cache doesn't see a change to the code from which the reference pages are written, hence --clean.
 docs: .venv/installed-dev
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	$(BIN)/python -m zensical build --clean
 	$(BIN)/jepagym leaderboard --html site >/dev/null
 
 # Rewrites the docs' tables of results from the shipped submissions.

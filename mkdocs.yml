@@ -1,22 +1,17 @@
+# Zensical builds the manual from this file: `make docs`.
 site_name: jepagym
 site_description: A benchmark suite and gym for world models
 site_dir: site/manual
 use_directory_urls: false
 strict: true
-hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
   tables.py
   __pycache__/
   theme/
 
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
-
 theme:
-  name: material
+  variant: classic
   custom_dir: docs/theme
   font: false  # so that no page asks another host for anything
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
@@ -32,9 +27,9 @@ plugins:
   - search: {separator: '[\s\-.,:=`()\[\]]+'}  # so that each part of a key or a flag is a word
 
 extra_css: [manual.css]
-extra_javascript: [manual.js]
 
 markdown_extensions:
+  - docs.hooks:FromCode
   - tables
   - pymdownx.highlight
   - pymdownx.superfences

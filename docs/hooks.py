@@ -1,4 +1,4 @@
-"""MkDocs hooks. They write the reference pages from the code, so those can't go stale."""
+"""A Markdown extension for the manual. It writes the reference pages from the code, so those can't go stale."""
 
 import argparse
 import inspect
@@ -8,7 +8,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from mkdocs.structure.files import File, Files
+from markdown import Extension, Markdown
+from markdown.preprocessors import Preprocessor
 
 from jepagym import benchmarks
 from jepagym.benchmarks.catalogue import TRACKS, track_named
@@ -49,16 +50,20 @@ class WholeConfig(Use):
         return flatten(as_dict(self.settings))
 
 
-def on_files(files: Files, config: Any) -> Files:
-    for page in (commands, settings, python_interfaces, glossary, examples):
-        name = page.__name__.removeprefix("python_")
-        files.append(File.generated(config, f"generated/{name}.md", content="\n\n".join(page())))
-    return files
+class FromCode(Extension):
+    def extendMarkdown(self, md: Markdown) -> None:
+        md.preprocessors.register(PageWriter(md), "from_code", priority=100)  # before code blocks are set aside
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
-    """In a clone, a link to an example opens its file. On the site it opens that file's section."""
-    return re.sub(r"\.\./examples/(\w+)\.(py|toml)\)", r"generated/examples.md#\1\2)", markdown)
+class PageWriter(Preprocessor):
+    def run(self, lines: list[str]) -> list[str]:
+        pages = {page.__name__: page for page in (commands, settings, python_interfaces, glossary, examples)}
+        text = "\n".join(lines)
+        if mark := re.match(r"<!-- docs/hooks\.py writes: (\w+) -->", text):
+            text = "\n\n".join(pages[mark[1]]())
+        # In a clone, a link to an example opens its file. On the site it opens that file's section.
+        text = re.sub(r"\.\./examples/(\w+)\.(py|toml)\)", r"generated/examples.md#\1\2)", text)
+        return text.split("\n")
 
 
 def commands() -> Iterator[str]:
@@ -74,8 +79,8 @@ def commands() -> Iterator[str]:
 def settings() -> Iterator[str]:
     yield "# Settings"
     yield (
-        "Keys for `--set`, each with its value before a preset changes it. Those of "
-        "[our worlds](../reference/protocol.md#changing-a-world) and the "
+        "These are the keys for `--set`. Each default is the value before a preset changes it. The keys of "
+        "[our worlds](../reference/protocol.md#changing-a-world) and of the "
         "[planning tracks](../reference/planning.md) are on their own pages. "
         "[`--dry-run`](../how-to/settings.md) prints the values that a run would use."
     )
@@ -97,7 +102,7 @@ def settings() -> Iterator[str]:
 
 def python_interfaces() -> Iterator[str]:
     yield "# Python interfaces"
-    yield "## What a model offers\n\nThese are in `jepagym.core.interfaces`. Nothing need inherit from them."
+    yield "## What a model offers\n\nThese are in `jepagym.core.interfaces`. Your class need not inherit from them."
     for name in interfaces.__all__:
         interface = getattr(interfaces, name)
         if inspect.isclass(interface) and interface.__module__ == interfaces.__name__:
@@ -117,7 +122,7 @@ def glossary() -> Iterator[str]:
     for suite in SUITES.values():
         yield f"## The {suite.name} suite, {suite.version}"
         scales = [(_code(name), _code(scale.rule), scale.floor, scale.oracle) for name, scale in suite.scales.items()]
-        yield _table(["Track", "Best rule", "Its figure, which counts as 0", "The oracle's, which counts as 1"], scales)
+        yield _table(["Track", "Best rule", "Its score, which counts as 0", "The oracle's, which counts as 1"], scales)
     yield "## Metrics"
     about = [(_code(name), metric.better, metric.unit, metric.meaning) for name, metric in metrics.METRICS.items()]
     yield _table(["Metric", "Better", "Unit", "Meaning"], about)

@@ -95,11 +95,10 @@ def test_commands_that_are_not_run_have_real_flags(page):
             assert {word for word in rest if word.startswith("--")} <= verbs[verb]._option_string_actions.keys()
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md"], ids=name_of)
-def test_links_outside_the_manual_lead_somewhere(page):
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere_in_a_clone(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert targets
-    assert [target for target in targets if not (ROOT / target).exists()] == []
+    assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_the_architecture_names_real_files_and_follows_a_run_through_at_most_fifteen():
@@ -110,13 +109,21 @@ def test_the_architecture_names_real_files_and_follows_a_run_through_at_most_fif
     assert 0 < len(re.findall(r"^\| \d+ \| `", text, re.MULTILINE)) <= 15
 
 
+def test_every_page_is_in_the_manuals_menu():
+    listed = re.findall(r": ([\w/-]+\.md)$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"), re.MULTILINE)
+    assert sorted(ROOT / "docs" / name for name in listed) == sorted((ROOT / "docs").rglob("*.md"))
+
+
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site") / "manual"
-    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
-    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return folder
+    """Built in a copy, since Zensical writes its site and its cache beside its settings."""
+    copy = tmp_path_factory.mktemp("clone")
+    shutil.copytree(ROOT / "docs", copy / "docs")
+    shutil.copytree(EXAMPLES, copy / "examples")
+    shutil.copy(ROOT / "mkdocs.yml", copy)
+    done = subprocess.run([sys.executable, "-m", "zensical", "build"], cwd=copy, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return copy / "site" / "manual"
 
 
 @pytest.mark.parametrize("width", [390, 1280])
@@ -129,13 +136,11 @@ def test_the_manuals_search_leads_to_the_flag_or_key_that_was_typed(manual, page
         reader.route(lambda url: not url.startswith(home), lambda route: route.abort())
         try:
             reader.goto(f"{home}manual/index.html")
-            if width == 390:
-                reader.click("label[for=__search].md-header__button")
+            reader.get_by_role("button", name="Search").click()
             for typed in ("--seeds", "--data", "lr", "weight_decay", "rssm.free_nats"):
-                reader.fill("[data-md-component=search-query]", "")
-                reader.locator("[data-md-component=search-query]").press_sequentially(typed)
-                found = reader.locator(".md-search-result__link:has(h2)", has_text=typed).first
-                found.wait_for(state="attached")
+                reader.get_by_role("combobox").fill(typed)
+                found = reader.locator(f"a[href*='generated/'][href*='h={typed}#'] h2", has_text=typed).first
+                found.wait_for()
             found.click()
             reader.wait_for_url("**/settings.html*")
             assert 0 <= reader.locator("h4", has_text=typed).bounding_box()["y"] < 800
@@ -156,7 +161,8 @@ def test_the_manual_builds_without_a_warning_and_has_its_reference(manual):
     for name, word in expected.items():
         assert word in (manual / "generated" / f"{name}.html").read_text(encoding="utf-8")
     assert "quantizer.temperature" in (manual / "generated" / "settings.html").read_text(encoding="utf-8")
-    assert "law_overlap" in (manual / "search" / "search_index.json").read_text(encoding="utf-8")
+    assert "law_overlap" in (manual / "search.json").read_text(encoding="utf-8")
+    assert "generated/examples.html#methodpy" in (manual / "how-to" / "methods.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.real_plots
