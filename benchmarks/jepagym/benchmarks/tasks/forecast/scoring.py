@@ -27,6 +27,7 @@ class ScoringConfig:
         None, description="how far the ceiling is scored; null is the horizon"
     )
     second_rollouts: bool = Field(True, description="roll out again for the diagnostics `pool` and `limit`")
+    blame: Annotated[int, Field(ge=0)] = Field(256, description="the most steps behind 'Why did it fail?'; 0 is off")
     watch: bool = Field(True, description="log a short val rollout a few times during training")
 
 
