@@ -153,7 +153,7 @@ def test_a_run_leaves_a_pdf_with_text_an_animation_its_references_and_a_wandb_lo
     pdf = (folder / "pictures/by_horizon.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf  # TrueType, which can be selected and searched
     with Image.open(folder / "pictures/rollout.gif") as animation:
-        assert animation.n_frames == 8
+        assert animation.n_frames == 6 + 8  # the context, and the horizon
     keys = re.findall(r"^@\w+\{(\w+),", (folder / "references.bib").read_text(), re.MULTILINE)
     assert {"jepagym", "gao2022simvp"} <= set(keys) and "shi2015convlstm" not in keys
     import wandb

@@ -54,7 +54,12 @@ def animation(frames: Frames) -> bytes:
     return _gif([Image.fromarray(frame) for frame in frames])
 
 
-def side_by_side(samples: Mapping[str, Frames], steps: Sequence[int], wrong: Sequence[bool] | None = None) -> bytes:
+def side_by_side(
+    samples: Mapping[str, Frames],
+    steps: Sequence[int | str],
+    wrong: Sequence[bool] | None = None,
+    actions: Sequence[str] | None = None,
+) -> bytes:
     """A looping GIF of captioned samples. The last one is outlined at its `wrong` steps."""
     height, width = next(iter(samples.values())).shape[1:3]
     scale = max(1, SIDE // max(height, width))
@@ -62,18 +67,22 @@ def side_by_side(samples: Mapping[str, Frames], steps: Sequence[int], wrong: Seq
     width = scale * width
     images = []
     column = max(width, 96) + 2 * BORDER
+    lines = 3 if actions else 2
+    below = CAPTION + height + 2 * BORDER + 2
     for place, step in enumerate(steps):
-        image = Image.new("RGB", (column * len(samples), height + 2 * BORDER + 2 * CAPTION), "white")
+        image = Image.new("RGB", (column * len(samples), height + 2 * BORDER + lines * CAPTION), "white")
         draw = ImageDraw.Draw(image)
         if wrong and wrong[place]:
             left = column * (len(samples) - 1)
             draw.rectangle((left, CAPTION, left + width + 2 * BORDER - 1, CAPTION + height + 2 * BORDER - 1), WRONG)
-            draw.text((left + BORDER, CAPTION + height + 2 * BORDER + 2), "wrong", fill=WRONG)
+            draw.text((left + BORDER, below), "wrong", fill=WRONG)
         for number, (name, frames) in enumerate(samples.items()):
             large = Image.fromarray(frames[place]).resize((width, height), Image.Resampling.NEAREST)
             image.paste(large, (number * column + BORDER, CAPTION + BORDER))
             draw.text((number * column + BORDER, 2), name, fill="black")
-        draw.text((BORDER, CAPTION + height + 2 * BORDER + 2), f"step {step}", fill="black")
+        draw.text((BORDER, below), step if isinstance(step, str) else f"step {step}", fill="black")
+        if actions:
+            draw.text((BORDER, below + CAPTION), actions[place], fill="black")
         images.append(image)
     return _gif([image.quantize(method=Image.Quantize.FASTOCTREE) for image in images])
 

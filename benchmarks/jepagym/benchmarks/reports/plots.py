@@ -26,6 +26,7 @@ from jepagym.leaderboards.curves import COLOURS
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 STYLE |= {"figure.autolayout": False, "figure.constrained_layout.use": False}  # whatever a user's matplotlibrc says
 STYLE |= {"pdf.fonttype": 42, "svg.fonttype": "none"}  # so that text stays text
+LINE_WIDTH = 1.6
 UNDATED = {"CreationDate": None}
 
 
@@ -156,19 +157,27 @@ def strip_pages(strips: Mapping[str, tuple[Mapping[str, Frames], Sequence[int]]]
 
 
 def line_panels(
-    lines: Mapping[str, Sequence[Line]], x_label: str, ticks: Sequence[str] | None = None, logarithmic: bool = False
+    lines: Mapping[str, Sequence[Line]],
+    x_label: str,
+    ticks: Sequence[str] | None = None,
+    logarithmic: bool = False,
+    spread: bool = False,
 ) -> Plot:
-    """A panel for each title. A name has the same colour in all of them. `ticks` names the places 0, 1, 2 and so on."""
+    """A panel for each title. A name has the same colour in all of them. `ticks` names the places 0, 1, 2 and so on.
+
+    `spread` is for lines of unlike sizes: a panel that needs one gets a logarithmic height.
+    """
     plot = Plot()
     handles = {}
     names = list(dict.fromkeys(line.name for panel in lines.values() for line in panel))
     with panels(list(lines), plot) as (figure, all_axes):
         for axes, panel in zip(all_axes, lines.values(), strict=True):
+            is_spread = spread and _spans_decades(panel)
             for place, line in reversed(list(enumerate(panel))):  # so that the first is drawn on top
                 colour = COLOURS[names.index(line.name) % len(COLOURS)]
                 style = "none" if not line.joined else "--" if line.dashed else "-"
                 marker = "." if len(line.x) <= 12 or not line.joined else None
-                width = min(_width(panel, place), 10) - 0.6 * line.dashed
+                width = (LINE_WIDTH if is_spread else min(_width(panel, place), 10)) - 0.6 * line.dashed
                 (handles[line.name],) = axes.plot(line.x, line.y, ls=style, color=colour, marker=marker, lw=width)
                 if line.band:
                     axes.fill_between(line.x, *line.band, color=colour, alpha=0.15, linewidth=0)
@@ -176,6 +185,10 @@ def line_panels(
             if logarithmic:
                 axes.xaxis.set_major_formatter("{x:,g}")
                 axes.minorticks_off()  # they would take half of the time
+            if is_spread:
+                axes.set_yscale("log")
+                axes.yaxis.set_major_formatter("{x:g}")
+                axes.minorticks_off()
             if ticks:
                 axes.set_xticks(range(len(ticks)), [printable(tick) for tick in ticks])
             axes.grid(alpha=0.25)
@@ -213,13 +226,20 @@ def _legend_columns(inches: float, labels: Sequence[str]) -> int:
     return max(1, int(inches * 11) // (8 + max(map(len, labels))))
 
 
+def _spans_decades(panel: Sequence[Line]) -> bool:
+    values = np.concatenate([line.y for line in panel])
+    return bool(values.min() >= 0 and values.max() > 100 * values[values > 0].min(initial=np.inf))
+
+
 def _width(panel: Sequence[Line], place: int) -> float:
     """A line that earlier ones lie on is drawn wider than they are, so that each shows."""
     values = np.concatenate([line.y for line in panel])
     near = 0.01 * (np.nanmax(values) - np.nanmin(values)) + 1e-12 if len(values) else 0
     heights = panel[place].y
     earlier = [line for line in panel[:place] if len(line.y) == len(heights) > 0]
-    return 1.6 + 2.2 * sum(float(np.mean(np.abs(np.subtract(line.y, heights)) <= near)) > 0.5 for line in earlier)
+    return LINE_WIDTH + 2.2 * sum(
+        float(np.mean(np.abs(np.subtract(line.y, heights)) <= near)) > 0.5 for line in earlier
+    )
 
 
 def interval_panels(estimates: Mapping[str, Sequence[Interval]], x_label: str) -> Plot:

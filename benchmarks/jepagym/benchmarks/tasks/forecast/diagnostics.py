@@ -9,6 +9,7 @@ import numpy as np
 from jepagym.benchmarks.evidence import Row
 from jepagym.benchmarks.metrics.bootstrap import figures, stacked
 from jepagym.benchmarks.metrics.pooling import paired_differences, pool
+from jepagym.benchmarks.tasks.forecast.blame import split
 from jepagym.benchmarks.tasks.forecast.eval_set import ForecastEvalSet, Scores
 from jepagym.benchmarks.tasks.forecast.evaluator import Rollouts, Surprises
 from jepagym.leaderboards.metrics import about
@@ -20,6 +21,8 @@ def diagnostics(row: Row, eval_set: ForecastEvalSet, ceiling_set: ForecastEvalSe
     scores = [seed.scores for seed in seeds]
     if ceilings := [seed.ceiling for seed in seeds if seed.ceiling]:
         yield "ceiling", _dumped(ceiling_set.metrics(ceilings))
+    if errors := [seed.errors for seed in seeds if seed.errors]:
+        yield "blame", split(eval_set, errors)
     if health := [seed.token_health for seed in seeds if seed.token_health]:
         yield "token_health", health
     if pooled := [seed.pooled for seed in seeds if seed.pooled]:

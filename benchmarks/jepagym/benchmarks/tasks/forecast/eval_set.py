@@ -216,6 +216,13 @@ class ForecastEvalSet:
         values = self.event_metric.values(self.world, episode, readouts.T[:, None], events)
         return np.asarray(values.right[0])
 
+    def is_right_after_truth(self, number: int, step: int, readout: Readouts) -> bool:
+        """Of one frame, put in its place among the true ones. So in a world of chance any legal move is right."""
+        steps = max(step + 1, self.event_metric.fewest_steps)
+        readouts = self._truth.events_of(number, steps)[:, 0].T.astype(np.int16)
+        readouts[step] = readout
+        return bool(self.right_steps(number, readouts)[step])
+
     def values(self, readouts: Readouts, label: str = "") -> Scores:
         """The metrics of events, which need only the readouts. One that leaves out every episode is dropped."""
         summaries: dict[str, list[Floats]] = {self.ranked: []}

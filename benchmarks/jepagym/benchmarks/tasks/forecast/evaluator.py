@@ -13,6 +13,7 @@ from jepagym.benchmarks.evidence import ModelInfo
 from jepagym.benchmarks.metrics.bootstrap import Floats
 from jepagym.benchmarks.models.token_health import token_health
 from jepagym.benchmarks.models.untrained import untrained
+from jepagym.benchmarks.tasks.forecast.blame import Errors, Sample, errors_of, rollout_errors, ways_of
 from jepagym.benchmarks.tasks.forecast.clusters import partners
 from jepagym.benchmarks.tasks.forecast.eval_set import ForecastEvalSet, Scores
 from jepagym.benchmarks.tasks.forecast.long_work import episode_batches
@@ -42,6 +43,7 @@ class Rollouts:
     token_health: dict[str, Any] | None = None
     other_actions: Scores | None = None  # of the same contexts, each with another episode's actions
     surprises: "Surprises | None" = None
+    errors: Errors | None = None  # on a few steps, to say why it failed
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,20 @@ class ForecastEvaluator:
                 control = self.surprise_of(f"{info.name}, untrained", untrained(model), device)
                 found = replace(found, untrained=outcomes(control, eval_set))
         return found
+
+    def errors(self, info: ModelInfo, forecaster: Forecaster, scores: Scores, sample: Sample) -> Errors | None:
+        eval_set = self.scorer.eval_set
+        measure = _in_fastest_mode(forecaster, errors_of) if isinstance(forecaster, TrainedModel) else errors_of
+        ways = {"rollout": rollout_errors(eval_set, sample, scores)}
+        for name, way in ways_of(forecaster, info.name).items():
+            try:
+                with seeded(info.seed, name):
+                    ways[name] = measure(way, eval_set, sample, self.scorer.batch_for(forecaster), info.name)
+            except Exception as error:  # a user's model may not allow these calls, and its scores are worth more
+                if _is_ours(forecaster):
+                    raise
+                console.note(f"{info.name}: 'Why did it fail?' goes without {name}. {type(error).__name__}: {error}")
+        return Errors(sample, ways) if "one_step" in ways else None
 
     def surprise_of(self, name: str, model: Any, device: torch.device) -> Surprise:
         return surprise_of(model, name, self.scorer.eval_set.world.context, self.scorer.batch_for(model), device)
@@ -164,8 +180,11 @@ def forecast(
 
 def _in_fastest_mode(model: TrainedModel, function: Callable[..., Any]) -> Callable[..., Any]:
     """Inference mode is for our own networks. A user's may take gradients as it predicts, or train on what it kept."""
-    are_ours = all(part.builtin for part in model.all_parts)
-    return torch.inference_mode()(function) if are_ours else function
+    return torch.inference_mode()(function) if _is_ours(model) else function
+
+
+def _is_ours(model: Forecaster) -> bool:
+    return isinstance(model, TrainedModel) and all(part.builtin for part in model.all_parts)
 
 
 def _future_actions(eval_set: ForecastEvalSet, numbers: Ints, horizon: int) -> NDArray[Any]:

@@ -6,11 +6,27 @@ from typing import Any
 from jepagym.leaderboards.glossary import NO_FLOORS
 from jepagym.leaderboards.metrics import about
 from jepagym.leaderboards.schema import Entry, Estimate, MetricEstimate, Results
-from jepagym.leaderboards.tables import number
+from jepagym.leaderboards.tables import Cell, Table, figure_cell, number
 
 MOST_MODELS = 8  # that get a paragraph
-NEARLY_ALL = 0.99
+FEW_WRONG = 0.01  # of steps, for which no cause is named
 DRIFT = 0.05  # a fall of this much, from the first ten steps to the last, is called one
+CAUSES = {
+    "drawing": "drawing: it can't draw a frame that it is shown",
+    "step": "the step: it is wrong even from true frames",
+    "drift": "drift: it does worse from its own frames than from true ones",
+}
+WAYS = {
+    "redrawn": "a true frame, encoded and decoded",
+    "one_step": "one step from true frames",
+    "rollout": "the rollout",
+}
+ACTIONS = {
+    "yes": "which is worse, so it uses its actions",
+    "no": "which is no worse: it gains nothing from its actions",
+    "unclear": "which is not clearly worse: it may gain nothing from its actions",
+    "too few episodes": "which is worse, on too few episodes to be sure",
+}
 
 
 def findings(results: Results, describe: Callable[[Entry, Results], str]) -> Iterator[str]:
@@ -83,21 +99,23 @@ def _surprise(entry: Entry) -> str:
     return f"{text}. Untrained it has {share(next(iter(surprise['untrained'].values()))['mean'])}, {verdict}."
 
 
-def _actions(entry: Entry, ranked: str) -> str:
-    diagnostics: Any = entry.diagnostics
-    if "other_actions" not in diagnostics:
-        return ""
-    gain = Estimate(**diagnostics["action_gain"])
+def _uses_actions(entry: Entry) -> str | None:
+    stored: Any = entry.diagnostics.get("action_gain", {})
+    gain = Estimate(**stored)
     if gain.mean is None:
-        return ""
-    measured = f"With another episode's actions it has {number(diagnostics['other_actions'][ranked]['mean'], ranked)}"
+        return None
     if gain.mean <= 0:
-        return f"{measured}, which is no worse: it gains nothing from its actions."
+        return "no"
     if gain.ci95 is None:
-        return f"{measured}, which is worse, on too few episodes to be sure."
-    if gain.ci95[0] <= 0:
-        return f"{measured}, which is not clearly worse: it may gain nothing from its actions."
-    return f"{measured}, which is worse, so it uses its actions."
+        return "too few episodes"
+    return "yes" if gain.ci95[0] > 0 else "unclear"
+
+
+def _actions(entry: Entry, ranked: str) -> str:
+    if (answer := _uses_actions(entry)) is None:
+        return ""
+    swapped: Any = entry.diagnostics["other_actions"]
+    return f"With another episode's actions it has {number(swapped[ranked]['mean'], ranked)}, {ACTIONS[answer]}."
 
 
 def _over_time(entry: Entry, results: Results) -> str:
@@ -132,18 +150,56 @@ def _mistakes(entry: Entry) -> str:
     return f"It goes wrong in {share(mistakes['share'])} of episodes, in half of those by step {median:,}."
 
 
+def _cause(blame: Any) -> str | None:
+    is_slight = blame["measure"] != "mse" and blame["errors"]["rollout"]["mean"] <= FEW_WRONG
+    return None if is_slight else blame["cause"]
+
+
 def _fault(entry: Entry) -> str:
-    """The ceiling is what a perfect world model would get, so what it lacks is the other stages' doing."""
-    name = _by_step(entry)
-    ceilings = entry.diagnostics.get("ceiling")
-    if not isinstance(ceilings, dict):
+    blame: Any = entry.diagnostics.get("blame")
+    if blame is None:
         return ""
-    stored: Any = ceilings[name]
-    mean = _mean(entry, name)
-    ceiling = MetricEstimate(**stored).mean or 0.0
-    lost, lost_anyway = (mean, ceiling) if name == "mse" else (1 - mean, 1 - ceiling)
-    if lost <= (0 if name == "mse" else 1 - NEARLY_ALL):
-        return ""
-    stage = "the tokenizer or the decoder" if lost_anyway > lost / 2 else "the world model"
-    measured = f"an MSE of {number(ceiling, name)}" if name == "mse" else f"{share(ceiling)}"
-    return f"The fault is mostly in {stage}: true frames, encoded and decoded again, get {measured}."
+    if (cause := _cause(blame)) is None:
+        is_legal = _by_step(entry) == "legal_moves"
+        return "Nearly all its moves are legal, so only how often it makes each can be at fault." if is_legal else ""
+    is_mse = blame["measure"] == "mse"
+    errors = [
+        f"{number(error['mean'], 'mse') if is_mse else share(error['mean'])} for {WAYS[way]}"
+        for way, error in blame["errors"].items()
+    ]
+    verdict = "The largest cause of its error is" if blame["is_clear"] else "The largest cause of its error may be"
+    measure = "MSE" if is_mse else "share of wrong frames"
+    return f"{verdict} {CAUSES[cause]}. On a sample of {blame['steps']} steps, its {measure} is {'; '.join(errors)}."
+
+
+def why_it_failed(results: Results) -> Iterator[Table]:
+    entries = [entry for entry in results.entries if "blame" in entry.diagnostics]
+    if not entries:
+        return
+    blames: list[Any] = [entry.diagnostics["blame"] for entry in entries]
+    measure = blames[0]["measure"]
+    meanings = {
+        "drawing": "The error of a true frame, encoded and decoded. A model that has no state to draw has none.",
+        "step": "What one step from true frames adds to that.",
+        "drift": "What going on from its own frames adds to that.",
+        "error": "Their sum: the error of the scored rollout, on the sample.",
+        "cause": "The largest part. With a question mark, it is not clearly larger than the next.",
+    }
+    if any(map(_uses_actions, entries)):
+        meanings["uses actions"] = "Whether it does worse with another episode's actions."
+    rows = []
+    for entry, blame in zip(entries, blames, strict=True):
+        sizes = [*(blame["parts"].get(part) for part in CAUSES), blame["errors"]["rollout"]["mean"]]
+        cause = _cause(blame)
+        named = "none" if cause is None else cause if blame["is_clear"] else f"{cause}?"
+        cells = [figure_cell(Estimate(mean=size), measure) for size in sizes]
+        rows.append([Cell(entry.name), *cells, Cell(named)])
+        if "uses actions" in meanings:
+            rows[-1].append(Cell(_uses_actions(entry) or "unclear"))
+    note = f"On {blames[0]['steps']} steps of {blames[0]['episodes']} episodes. "
+    if measure == "mse":
+        note += "The error is the MSE. If the future holds chance, a perfect model too has some step and drift."
+    else:
+        note += "The error is the share of wrong frames."
+    note += " Drawing: a true frame, encoded and decoded. Step: what one step from true frames adds. Drift: the rest."
+    yield Table("Why did it fail?", ["model", *meanings], rows, [note], meanings)

@@ -13,7 +13,7 @@ from jepagym.benchmarks.tasks.forecast.explainer import Explainer
 from jepagym.benchmarks.tasks.forecast.findings import MOST_MODELS, share
 from jepagym.core.errors import printable
 from jepagym.envs.gallery import EXHIBIT, EXHIBIT_COLOURS, Gallery
-from jepagym.envs.world import Ints, span
+from jepagym.envs.world import Flags, Ints, span
 from jepagym.leaderboards.schema import Entry, MetricEstimate, Results
 from jepagym.leaderboards.tables import Cell, Column, Table
 
@@ -31,6 +31,16 @@ class MemoryExplainer(Explainer):
         "miss. Black rooms were not returned to, or never shown.",
     }
     wrong_means = "Wrong means another landmark, or another exhibit in a room that the context showed."
+
+    @property
+    def world(self) -> Gallery:
+        assert isinstance(self.eval_set.world, Gallery)
+        return self.eval_set.world
+
+    def counted(self, episodes: int, steps: int) -> Flags:
+        """First returns, but for the few whose room would slide out of a context that ends just before them."""
+        lags = self.world.lags(self.eval_set.episodes[:episodes], steps)
+        return (lags > 0) & (lags <= self.world.context)
 
     def describe(self, entry: Entry, results: Results) -> str:
         reach, tracking, place = (entry.metrics.get(name) for name in ("memory_span", "tracking", "place_accuracy"))
@@ -56,8 +66,7 @@ class MemoryExplainer(Explainer):
 
     def _map(self, rows: Sequence[Row]) -> Plot:
         eval_set = self.eval_set
-        world = eval_set.world
-        assert isinstance(world, Gallery)
+        world = self.world
         lags = world.lags(eval_set.episodes[:MAP_CANDIDATES], eval_set.horizon)
         number = int(np.count_nonzero(lags, axis=1).argmax())
         episode = eval_set.episodes[number, None]

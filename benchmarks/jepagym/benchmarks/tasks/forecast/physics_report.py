@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jepagym.benchmarks.evidence import Row
 from jepagym.benchmarks.reports.plots import Interval, Plot, bar_panels, panels
@@ -12,8 +13,8 @@ from jepagym.benchmarks.tasks.forecast.explainer import Explainer
 from jepagym.benchmarks.tasks.forecast.findings import share
 from jepagym.benchmarks.tasks.forecast.physics_metrics import ERROR_KINDS, first_errors, of_part
 from jepagym.core.errors import printable
-from jepagym.envs.billiards import PARTS, SIDE, SIZE, Billiards
-from jepagym.envs.world import Ints, span
+from jepagym.envs.billiards import PARTS, QUIET_STEPS, SIDE, SIZE, Billiards
+from jepagym.envs.world import Flags, Ints, span
 from jepagym.leaderboards.schema import Entry, MetricEstimate, Results
 from jepagym.leaderboards.tables import Cell, Column, Table, label, number
 
@@ -48,6 +49,14 @@ class PhysicsExplainer(Explainer):
     def world(self) -> Billiards:
         assert isinstance(self.eval_set.world, Billiards)
         return self.eval_set.world
+
+    def counted(self, episodes: int, steps: int) -> Flags:
+        """Those of `seen` that follow no contact, since only then do the frames before them show the velocities."""
+        world = self.world
+        first = self.eval_set.episodes[:episodes]
+        contacts = world.contacts(first, world.context - QUIET_STEPS, world.context + steps - 1).any(axis=-1)
+        are_quiet = ~sliding_window_view(contacts, QUIET_STEPS, axis=1).any(axis=-1)
+        return np.asarray(are_quiet & (world.parts(first) == "seen")[:, None])
 
     def diagnostics(self, row: Row) -> dict[str, Any]:
         world = self.world

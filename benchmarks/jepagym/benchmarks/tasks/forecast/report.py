@@ -1,9 +1,12 @@
 """`report.html` for a sequence run, and its animation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jepagym.benchmarks.evidence import Row
 from jepagym.benchmarks.reports import pictures
@@ -14,48 +17,70 @@ from jepagym.benchmarks.tasks.forecast import tables
 from jepagym.benchmarks.tasks.forecast.curves import by_window, curve_band, mean_curve
 from jepagym.benchmarks.tasks.forecast.eval_set import ForecastEvalSet
 from jepagym.benchmarks.tasks.forecast.explainer import Explainer
-from jepagym.benchmarks.tasks.forecast.findings import findings, share
+from jepagym.benchmarks.tasks.forecast.findings import findings, share, why_it_failed
 from jepagym.benchmarks.tasks.forecast.neighbours import neighbours
 from jepagym.benchmarks.tasks.forecast.samples import RolloutSample, small
 from jepagym.core import files
 from jepagym.core.errors import printable
+from jepagym.core.losses import LOG_COLUMNS
 from jepagym.envs.world import ChanceWorld, Frames, SpliceWorld
 from jepagym.leaderboards.curves import SMOOTHING, smoothing_windows
 from jepagym.leaderboards.glossary import NO_FLOORS
 from jepagym.leaderboards.metrics import about
 from jepagym.leaderboards.schema import Entry, MetricEstimate, Results
 from jepagym.leaderboards.strengths import strengths
-from jepagym.leaderboards.tables import label
+from jepagym.leaderboards.tables import Table, label
 
 SAMPLE_BYTES = 5_000_000  # for all of a report's samples, so that it stays under 10 MB
 STRIP_STEPS = 8
+CONTEXT_FRAMES = 8  # the last so many open an animation
+ACTION_VALUES = 4  # shown, of a continuous action
+FEWEST_ROWS = 5  # of a log whose terms are worth a plot
 CAPTIONS = {
     "By horizon": f"{SMOOTHING} LPIPS and SSIM, where they are not taken at every step, are means of ten. Bands are "
     "95% intervals, dashed lines learn nothing, and a line that others lie on is drawn wider.",
     "Surprise over time": "From the first seed: the mean over the clips of the first eight episodes, in each model's "
     "own unit. A model that knows the law peaks at 0.",
     "During training": "Means over seeds, in a band from the lowest to the highest. Nothing is smoothed.",
+    "Named losses": "Each weighted term of a loss that has several, and any figures of the network's monitor. "
+    "Means over seeds, in a band from the lowest to the highest.",
 }
+
+
+@dataclass(frozen=True)
+class Animation:
+    """A sample after the end of its context, whose steps count up to 0."""
+
+    steps: list[int]
+    truth: Frames
+    frames: Frames
+    wrong: list[bool] | None
+    actions: list[str] | None  # that led to each frame
+
+
+def summary(results: Results, explainer: Explainer) -> list[Table]:
+    return tables.summary(results, [*explainer.tables(results), *why_it_failed(results)])
 
 
 def render(results: Results, explainer: Explainer, rows: Sequence[Row], folder: Path) -> str:
     """Each model's typical episode is also left in `pictures`, as a GIF, and as a page of `rollouts.pdf`."""
     eval_set = explainer.eval_set
     by_model = {row.name: row.details[0].scores.samples for row in rows if row.details[0].scores.samples}
-    samples: dict[str, list[tuple[str, RolloutSample, str]]] = {}
+    samples: dict[str, list[tuple[str, RolloutSample, Animation, str]]] = {}
     strips = {}
     for place, (name, chosen) in enumerate(by_model.items(), start=1):
-        typical = chosen["typical"]
-        truth = _truth(eval_set, typical)
-        gif = pictures.side_by_side({"truth": truth, "prediction": typical.frames}, typical.steps, typical.wrong)
+        animations = {title: _animation(eval_set, sample) for title, sample in chosen.items()}
+        typical = animations["typical"]
+        both = {"truth": typical.truth, "prediction": typical.frames}
+        captions = [f"step {step}" if step > 0 else "context" for step in typical.steps]
+        gif = pictures.side_by_side(both, captions, typical.wrong, typical.actions)
         files.write(folder / "pictures" / ("rollout.gif" if place == 1 else f"rollout_{place}.gif"), gif)
-        few = np.unique(np.linspace(0, len(typical.steps) - 1, STRIP_STEPS).round().astype(int))
-        both = {"truth": truth[few], "prediction": typical.frames[few]}
-        strips[name] = both, [typical.steps[index] for index in few]
+        few = np.unique(np.linspace(typical.steps.index(1), len(typical.steps) - 1, STRIP_STEPS).round().astype(int))
+        strips[name] = {title: frames[few] for title, frames in both.items()}, [typical.steps[index] for index in few]
         most_bytes = SAMPLE_BYTES // (2 * len(by_model))
         samples[name] = [
-            (title, sample, pictures.frame_grid([_truth(eval_set, sample), sample.frames], most_bytes))
-            for title, sample in chosen.items()
+            (title, chosen[title], shown, pictures.frame_grid([shown.truth, shown.frames], most_bytes))
+            for title, shown in animations.items()
         ]
     if strips:
         files.write(folder / "pictures" / "rollouts.pdf", strip_pages(strips))
@@ -63,7 +88,7 @@ def render(results: Results, explainer: Explainer, rows: Sequence[Row], folder: 
     return render_report(
         folder,
         results,
-        tables.summary(results, explainer.tables(results)),
+        summary(results, explainer),
         tables.details(results),
         explainer.plots(results, rows) | _surprise(eval_set, rows) | _curves(eval_set, rows, results) | _training(rows),
         "forecast.html",
@@ -84,9 +109,26 @@ def _worst_first(results: Results) -> list[str]:
     return sorted(means, key=means.__getitem__, reverse=about(ranked).better == "lower")
 
 
-def _truth(eval_set: ForecastEvalSet, sample: RolloutSample) -> Frames:
-    times = np.array([sample.steps]) + eval_set.world.context - 1
-    return small(eval_set.world.frames(eval_set.episodes[sample.episode, None], times)[0])
+def _animation(eval_set: ForecastEvalSet, sample: RolloutSample) -> Animation:
+    world = eval_set.world
+    episode = eval_set.episodes[sample.episode, None]
+    shown = min(CONTEXT_FRAMES, world.context)
+    steps = [*range(1 - shown, 1), *sample.steps]
+    times = np.array([steps]) + world.context - 1
+    truth = small(world.frames(episode, times)[0])
+    wrong = None if sample.wrong is None else [False] * shown + sample.wrong
+    actions = world.actions(episode, np.maximum(times - 1, 0))
+    words = None
+    if actions is not None:
+        words = [_action_text(action) if time else "" for action, time in zip(actions[0], times[0], strict=True)]
+    return Animation(steps, truth, np.concatenate([truth[:shown], sample.frames]), wrong, words)
+
+
+def _action_text(action: NDArray[Any]) -> str:
+    if not action.ndim:
+        return f"action {action}"
+    values = " ".join(f"{value:.2g}" for value in action[:ACTION_VALUES])
+    return f"action {values}{' ...' if len(action) > ACTION_VALUES else ''}"
 
 
 def _by_track(results: Results, runs: list[Run]) -> tuple[dict[str, list[tuple[str, Entry]]], list[str]]:
@@ -144,22 +186,33 @@ def _line(eval_set: ForecastEvalSet, row: Row, name: str) -> Line:
 
 
 def _training(rows: Sequence[Row]) -> dict[str, Plot]:
-    panels: dict[str, list[Line]] = {}
+    """Each stage's loss and the short val rollouts, model beside model; and the terms of each loss."""
+    totals: dict[str, list[Line]] = {}
+    terms: dict[str, list[Line]] = {}
+    plotted = []
     for row in rows:
-        for title, line in _logged(row):
-            panels.setdefault(title, []).append(line)
-    return {"During training": line_panels(panels, "training step")} if panels else {}
+        for role, log in row.seeds[0].info.logs.items():
+            stage = role.replace("_", " ")
+            names = dict.fromkeys(name for logged in log for name in logged)
+            watched = [name for name in names if name.startswith("val_")]
+            titles = {"loss": f"loss of the {stage}"}
+            titles |= {name: f"{label(name.removeprefix('val_'))} of a short val rollout" for name in watched}
+            for name, title in titles.items():
+                if line := _logged(row, role, name, row.name):
+                    totals.setdefault(title, []).append(line)
+            named = [name for name in names if name not in (*LOG_COLUMNS, *watched)]
+            lines = [line for name in named if (line := _logged(row, role, name, name))]
+            if len(lines) > 1 and len(log) >= FEWEST_ROWS and log not in plotted:  # pipelines may share a stage
+                plotted.append(log)
+                terms[f"{printable(row.name)}\nthe {stage}"] = lines
+    plots = {"During training": line_panels(totals, "training step")} if totals else {}
+    return plots | ({"Named losses": line_panels(terms, "training step", spread=True)} if terms else {})
 
 
-def _logged(row: Row) -> Iterator[tuple[str, Line]]:
-    """Each stage's loss, and the short val rollouts of the stage that completes the model."""
-    for role, first in row.seeds[0].info.logs.items():
-        watched = dict.fromkeys(name for logged in first for name in logged if name.startswith("val_"))
-        titles = {"loss": f"loss of the {role.replace('_', ' ')}"}
-        titles |= {name: f"{label(name.removeprefix('val_'))} of a short val rollout" for name in watched}
-        for name, title in titles.items():
-            seeds = [[logged for logged in seed.info.logs[role] if name in logged] for seed in row.seeds]
-            if seeds[0] and len(set(map(len, seeds))) == 1:
-                values = np.array([[logged[name] for logged in seed] for seed in seeds])
-                steps = [logged["step"] for logged in seeds[0]]
-                yield title, Line(row.name, steps, values.mean(axis=0), (values.min(axis=0), values.max(axis=0)))
+def _logged(row: Row, role: str, column: str, name: str) -> Line | None:
+    seeds = [[logged for logged in seed.info.logs[role] if column in logged] for seed in row.seeds]
+    if not seeds[0] or len(set(map(len, seeds))) > 1:
+        return None
+    values = np.array([[logged[column] for logged in seed] for seed in seeds])
+    steps = [logged["step"] for logged in seeds[0]]
+    return Line(name, steps, values.mean(axis=0), (values.min(axis=0), values.max(axis=0)))

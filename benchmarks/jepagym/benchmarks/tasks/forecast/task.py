@@ -17,7 +17,8 @@ from jepagym.benchmarks.models.untrained import untrained
 from jepagym.benchmarks.models.world_task import WorldTask
 from jepagym.benchmarks.stages import StageStore
 from jepagym.benchmarks.store.run_folder import CURVES, REPORT
-from jepagym.benchmarks.tasks.forecast import report, tables
+from jepagym.benchmarks.tasks.forecast import report
+from jepagym.benchmarks.tasks.forecast.blame import Errors, choose_sample
 from jepagym.benchmarks.tasks.forecast.curves import curve_rows
 from jepagym.benchmarks.tasks.forecast.diagnostics import diagnostics, faults
 from jepagym.benchmarks.tasks.forecast.eval_set import ForecastEvalSet, Scores
@@ -132,6 +133,7 @@ class ForecastTask(WorldTask):
                 surprises = self._evaluator.surprises(info, model, self.device)
             rollouts = replace(rollouts, surprises=surprises)
             rollouts.scores.summaries["surprise_accuracy"] = next(iter(surprises.outcomes.values()))
+        rollouts = replace(rollouts, errors=self._errors(loaded, rollouts.scores))  # last, as it shows true futures
         return [Evidence(info, rollouts.scores.summaries, rollouts.scores.readouts, details=rollouts)]
 
     def entries(self, rows: Sequence[Row]) -> list[Entry]:
@@ -148,7 +150,7 @@ class ForecastTask(WorldTask):
     def report(self, results: Results, rows: Sequence[Row], folder: Path) -> list[Table]:
         files.write(folder / CURVES, csv_text(curve_rows(self.eval_set, rows)))
         files.write(folder / REPORT, report.render(results, self.explainer, rows, folder))
-        return tables.summary(results, self.explainer.tables(results))
+        return report.summary(results, self.explainer)
 
     @cached_property
     def _scorer(self) -> tuple[Scorer, dict[str, str]]:
@@ -165,6 +167,16 @@ class ForecastTask(WorldTask):
         scorer, _ = self._scorer
         settings = self.scoring.settings
         return ForecastEvaluator(scorer, scorer.up_to(settings.ceiling_steps), settings.second_rollouts)
+
+    def _errors(self, loaded: Loaded, scores: Scores) -> Errors | None:
+        if loaded.info.kind in ("reference", "predictions"):
+            return None
+        forecaster = self._forecaster(loaded)
+        sample = choose_sample(self.eval_set, self.explainer.counted, self.scoring.settings.blame)
+        if isinstance(forecaster, BlackForecaster) or not len(sample.steps):
+            return None
+        with evaluating(None if isinstance(loaded.model, TrainedModel) else loaded.model):
+            return self._evaluator.errors(loaded.info, forecaster, scores, sample)
 
     def _forecaster(self, loaded: Loaded) -> Forecaster:
         if loaded.info.kind == "agent":
