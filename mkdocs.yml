@@ -46,6 +46,7 @@ nav:
       - Bring your own objective: how-to/objective.md
       - Bring a world: how-to/worlds.md
       - Bring data: how-to/data.md
+      - Find out why a model fails: how-to/diagnose.md
       - Does my model remember?: how-to/memory.md
       - Has it learnt the law?: how-to/physics.md
       - Plan: how-to/planning.md

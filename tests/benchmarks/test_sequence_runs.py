@@ -67,7 +67,7 @@ def test_the_default_run_writes_what_the_docs_promise(trained):
 
 def test_the_report_shows_every_picture_in_a_browser(trained, page):
     page.goto((trained.folder / "report.html").as_uri())
-    assert plots_shown(page) == 2  # by horizon, and during training
+    assert plots_shown(page) == 3  # by horizon, during training, and named losses
     assert page.locator(".sample").count() == 2 * 3
     assert "Token health" in page.inner_text("body")
 
@@ -250,7 +250,7 @@ class FrameAgent:
 
 def test_an_agent_sees_only_the_context_and_bad_actions_are_named(here):
     agent = FrameAgent()
-    entries = run("dancing_sprites", agent=agent, episodes=3, horizon=9).results.entries
+    entries = run("dancing_sprites", agent=agent, episodes=3, horizon=9, settings={"scoring.blame": 0}).results.entries
     assert agent.lit == [True] * 4 + [False] * 8
     assert entries[0].metrics == next(entry for entry in entries if entry.name == "copy_last").metrics
     agent.action = "factors"
