@@ -15,6 +15,7 @@ MODEL_ROLES = ("tokenizer", "quantizer", "world_model", "method", "model", "agen
 # The options that only a track with episodes has a use for.
 FOR_WORLDS = ("quantizer", "world_model", "method", "agent", "planner", "episodes", "horizon", "batch_size")
 FOR_FRAMES = ("lpips_weights", "metric")
+DRAFT_SHARE = 1 / 8
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -29,7 +30,10 @@ class RunConfig(BaseModel):
 
     track: Any
     preset: str = option(
-        "quick", "PRESET", "smoke (seconds), brief, quick (minutes; the default), suite, full, or paper (needs a GPU)"
+        "quick",
+        "PRESET",
+        "smoke (seconds), brief, quick (minutes; the default), suite, draft (suite at an eighth of its FLOPs), full, "
+        "or paper (needs a GPU)",
     )
     tokenizer: list[Any] = option([], "NAME...", "built-in names, all, or module:factory")
     world_model: list[Any] = option([], "NAME...", "built-in names, all, or module:factory")
@@ -73,6 +77,7 @@ class RunConfig(BaseModel):
     out: Path | None = option(None, "DIR", "the run's folder (default: runs/TRACK/PRESET-KEY)")
     predictions: Path | None = None  # the files that `score` takes in the place of a model
     shared_stages: Path | None = None  # where the jobs of a sweep leave trained stages for each other
+    scores_untrained: bool = False  # as a profile does, to find built-in knowledge
 
     @classmethod
     def of(cls, track: Any, **options: Any) -> Self:
@@ -113,6 +118,16 @@ class RunConfig(BaseModel):
     def models(self) -> list[Any]:
         """Everything that is named to be trained or scored."""
         return [given for role in MODEL_ROLES for given in getattr(self, role)]
+
+    @property
+    def recipe(self) -> str:
+        """The preset whose settings hold."""
+        return "suite" if self.preset == "draft" else self.preset
+
+    @property
+    def budget_share(self) -> float:
+        """Of each stage's `train.flops`."""
+        return DRAFT_SHARE if self.preset == "draft" else 1.0
 
     @property
     def has_live_objects(self) -> bool:

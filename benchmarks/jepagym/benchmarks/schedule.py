@@ -78,4 +78,4 @@ def _cost(stage: Stage) -> int:
     """Roughly in proportion to its time."""
     if not stage.batch_size:
         return 0
-    return int(stage.budget or stage.settings.train.steps * stage.batch_size * stage.parameters)
+    return int(stage.budget() or stage.settings.train.steps * stage.batch_size * stage.parameters)

@@ -117,13 +117,13 @@ class Stage(Part):
         learned = [weight for weight in weights if weight.requires_grad]
         return sum(weight.numel() for weight in learned or weights)
 
-    @property
-    def budget(self) -> float | None:
+    def budget(self, share: float = 1.0) -> float | None:
         """In FLOPs, if they set its steps. Of the other stages, one that is yet to train counts with its own budget."""
         flops = self.settings.train.flops if hasattr(self.model, "loss") else None
         if flops != "rest":
-            return flops
-        return MOST_FLOPS - sum((stage.record["flops"] if stage.record else stage.budget) or 0 for stage in self.others)
+            return flops and share * flops
+        spent = (stage.record["flops"] if stage.record else stage.budget(share) for stage in self.others)
+        return share * MOST_FLOPS - sum(filter(None, spent))
 
     def learn_from(self, draw: Callable[[int], Any], sample_size: int) -> Self:
         """`draw` gives a batch of the size that it is asked for, by torch's global generator."""
@@ -274,7 +274,7 @@ class StageStore:
             "code": stage.origin.code,
             "arguments": dict(stage.origin.arguments),
             "settings": as_dict(stage.settings),
-            "budget": stage.budget,
+            "budget": stage.budget(self.config.budget_share),
             "initial": stage.initial,
             "loop": source_checksum(fit),
             "data": {**self.data, "digest": self.digest},
@@ -293,10 +293,11 @@ class StageStore:
     def _with_steps(self, stage: Stage, batches: Batches) -> TrainConfig:
         if not hasattr(stage.model, "loss"):
             return TrainConfig(steps=0)  # hooks alone
-        if stage.budget is None:
+        budget = stage.budget(self.config.budget_share)
+        if budget is None:
             return stage.settings.train
         steps = steps_within(
-            stage.budget,
+            budget,
             stage.model,
             batches.stream,
             stage.settings.train,

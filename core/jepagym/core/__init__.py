@@ -2,5 +2,5 @@
 
 __version__ = "0.1.0"
 
-PRESETS = ("smoke", "brief", "quick", "suite", "full", "paper")
+PRESETS = ("smoke", "brief", "quick", "draft", "suite", "full", "paper")
 MAX_SEEDS = 32

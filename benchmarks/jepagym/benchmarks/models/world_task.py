@@ -98,8 +98,8 @@ class WorldTask(Task):
 
     def _recipe(self) -> Recipe:
         track = self.track
-        preset = pick_preset(track.name, track.presets, self.config.preset)
-        variants = [*track.model_recipes, self.config.preset]
+        preset = pick_preset(track.name, track.presets, self.config.recipe)
+        variants = [*track.model_recipes, self.config.recipe]
         return Recipe(preset, self.config.settings, track.presets.get("paper"), variants)
 
     def _pipeline_groups(self) -> list[PipelineGroup]:
