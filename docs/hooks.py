@@ -121,8 +121,16 @@ def glossary() -> Iterator[str]:
     yield _table(["Track", "Protocol", "Task"], rows)
     for suite in SUITES.values():
         yield f"## The {suite.name} suite, {suite.version}"
-        scales = [(_code(name), _code(scale.rule), scale.floor, scale.oracle) for name, scale in suite.scales.items()]
-        yield _table(["Track", "Best rule", "Its score, which counts as 0", "The oracle's, which counts as 1"], scales)
+        header = ["Track", "Rule", "Its value, which counts as 0", "The oracle's, which counts as 1"]
+        scales = []
+        for track, scale in suite.scales.items():
+            scales.append([_code(track), _code(scale.rule) if scale.rule else "None", scale.floor, scale.oracle])
+            if suite.abilities:
+                ability = suite.abilities[track]
+                scales[-1] = [ability.name, _code(ability.metric), *scales[-1], _code(str(scale.mark_rule)), scale.mark]
+        if suite.abilities:
+            header = ["Ability", "Metric", *header, "Best simple rule", "Its value, which a model must beat"]
+        yield _table(header, scales)
     yield "## Metrics"
     about = [(_code(name), metric.better, metric.unit, metric.meaning) for name, metric in metrics.METRICS.items()]
     yield _table(["Metric", "Better", "Unit", "Meaning"], about)

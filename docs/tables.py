@@ -13,7 +13,6 @@ import json
 import re
 from functools import cache
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
@@ -22,13 +21,6 @@ REGION = re.compile(r"<!-- (table|score): (\S+) -->.*?<!-- end -->", re.DOTALL)
 RANKED_METRICS = ("event_accuracy", "law_overlap", "recall", "on_course", "spl", "learnt_return", "linear_top1")
 
 # Column headings, by track.
-SUITE_TRACKS = {
-    "blinking_ball_hard": "Random layouts",
-    "dancing_sprites": "Sprites",
-    "blinking_ball_clutter": "Clutter",
-    "blinking_ball_periods": "Unseen periods",
-    "blinking_ball_chance": "Chance",
-}
 TOKEN_TRACKS = {
     "blinking_ball": "Fixed layout",
     "blinking_ball_hard": "Random layouts",
@@ -87,13 +79,6 @@ def suite_rows(folder: str) -> list[tuple[str, Json, dict[str, Json]]]:
     return sorted(rows, key=lambda row: row[1]["mean"], reverse=True)
 
 
-def track_score(track: str, scored: Json) -> float:
-    """The ranked metric, rescaled from the floor (0) to the oracle (1), and clipped."""
-    low = round(score(floor(track))["mean"], 4)  # as the suite's constants are
-    high = round(score(entry(track, "oracle"))["mean"], 4)
-    return min(max((score(scored)["mean"] - low) / (high - low), 0), 1)
-
-
 def number(estimate: Json, digits: int = 3) -> str:
     return f"{estimate['mean']:z.{digits}f}"
 
@@ -122,33 +107,6 @@ def floors() -> Rows:
     ]:
         rule = floor(track)
         rows.append([f"`{track}`", f"`{ranked_metric(rule)}`", f"`{rule['name']}`", number(score(rule))])
-    return rows
-
-
-def suite_leaders() -> Rows:
-    rows = [["Model", "Seeds", "Suite score, from the best rule that learns nothing (0) to knowing the truth (1)"]]
-    for name, total, entries in suite_rows("sequences_suite")[:3]:
-        seeds = min(len(scored["seeds"]) for scored in entries.values())
-        rows.append([f"`{name}`", str(seeds), with_interval(total)])
-    return rows
-
-
-def suite_scores() -> Rows:
-    rows = [["Model", "Seeds", "Suite score", *SUITE_TRACKS.values(), "TFLOPs a track"]]
-    for name, total, entries in suite_rows("sequences_suite"):
-        seeds = min(len(scored["seeds"]) for scored in entries.values())
-        by_track = [f"{track_score(track, entries[track]):.3f}" for track in SUITE_TRACKS]
-        teraflops = mean(scored["flops"] for scored in entries.values()) / 1e12
-        rows.append([f"`{name}`", str(seeds), with_interval(total), *by_track, f"{teraflops:.1f}"])
-    return rows
-
-
-def suite_metrics() -> Rows:
-    rows = [["Model", *SUITE_TRACKS.values()]]
-    for name, _, entries in suite_rows("sequences_suite"):
-        rows.append([f"`{name}`", *(number(score(entries[track])) for track in SUITE_TRACKS)])
-    rows.append(["The floor", *(number(score(floor(track))) for track in SUITE_TRACKS)])
-    rows.append(["The oracle", *(number(score(entry(track, "oracle"))) for track in SUITE_TRACKS)])
     return rows
 
 
@@ -299,9 +257,6 @@ TABLES = {
     table.__name__: table
     for table in (
         floors,
-        suite_leaders,
-        suite_scores,
-        suite_metrics,
         planning,
         sprite_controls,
         tokens_by_track,

@@ -1,5 +1,6 @@
 """A network of your own, with its own loss: `jepagym run --track blinking_ball --method method:BlockNet`."""
 
+import torch
 import torch.nn.functional as F
 from torch import nn
 
@@ -12,6 +13,7 @@ class BlockNet(nn.Module):
     def __init__(self, spec: Spec, width: int = 64):
         super().__init__()
         self.context = spec.context
+        self.block = spec.block
         self.read = nn.Sequential(nn.Conv2d(3 * spec.context, width, 16, stride=16), nn.GroupNorm(1, width))
         self.mix = nn.Sequential(nn.Conv2d(width, width, 5, padding=2), nn.GELU(), nn.Conv2d(width, width, 1))
         self.draw = nn.ConvTranspose2d(width, 3 * spec.block, 16, stride=16)
@@ -27,6 +29,7 @@ class BlockNet(nn.Module):
 
     def rollout(self, context: Clip, horizon: int):
         frames = context.frames
-        for done in range(0, horizon, self.context):
-            frames = self(frames).sigmoid()
-            yield frames[:, : horizon - done]
+        for done in range(0, horizon, self.block):
+            block = self(frames).sigmoid()
+            frames = torch.cat([frames, block], dim=1)[:, -self.context :]
+            yield block[:, : horizon - done]

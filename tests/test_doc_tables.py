@@ -1,7 +1,6 @@
 """The docs' tables of results say what the shipped submissions do."""
 
 import re
-from statistics import mean
 
 import pytest
 
@@ -24,9 +23,3 @@ def test_every_table_is_on_one_page():
 def test_a_wrong_figure_is_replaced_and_the_text_around_it_is_kept():
     page = "It has <!-- score: blinking_ball/oracle -->{}<!-- end -->, as it should."
     assert tables.refreshed(page.format("0.5")) == page.format("1.000 [1.000, 1.000]")
-
-
-def test_the_tracks_scores_average_to_the_submitted_suite_score():
-    for name, total, entries in tables.suite_rows("sequences_suite"):
-        by_track = [tables.track_score(track, entry) for track, entry in entries.items()]
-        assert mean(by_track) == pytest.approx(total["mean"], abs=1e-6), name

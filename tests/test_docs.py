@@ -156,7 +156,7 @@ def test_the_manual_builds_without_a_warning_and_has_its_reference(manual):
         "commands": "--seed-arg",
         "settings": "rssm.free_nats",
         "interfaces": "Forecaster",
-        "glossary": "0.7951",
+        "glossary": "0.6814",
     }
     for name, word in expected.items():
         assert word in (manual / "generated" / f"{name}.html").read_text(encoding="utf-8")

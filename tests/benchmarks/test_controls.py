@@ -54,33 +54,3 @@ def test_right_for_ever_agrees_with_a_plain_rollout_to_step_10000(here):
     assert np.array_equal(
         world.read(episodes, pipeline.predict(world.clip(episodes, 0, 6), 300))[..., :2], plain[:, :300]
     )
-
-
-class Oracle:
-    def __init__(self, spec):
-        self.rule = {"blinking_ball": "oracle", "blinking_ball_hard": "all_white"}[spec.track]
-
-    def predict(self, context, horizon):
-        return BlinkingBall().rules()[self.rule](context, 6 + np.arange(horizon))
-
-
-def test_the_report_shows_a_models_strength_on_each_track_that_it_ran(here, page):
-    run("blinking_ball", model=Oracle, episodes=30, horizon=60)
-    run("blinking_ball", model=Oracle, episodes=30, horizon=60, split="val")
-    hard = run("blinking_ball_hard", model=Oracle, episodes=30, horizon=60)
-    rule = max(hard.results.entry(name).metrics["event_accuracy"].mean for name in ("loop_last_4", "loop_shortest"))
-    page.goto((here / hard.folder / "report.html").as_uri())
-    assert page.locator(".strengths th").all_inner_texts() == ["", "blinking ball hard", "blinking ball"]
-    assert page.locator(".strengths text").all_text_contents() == [f"{-rule / (1 - rule):.2f}", "1.00"]
-
-
-ONLY_HELPED = "blinking_ball_clutter_hard"  # it has no ranked row
-
-
-def test_the_site_shows_strengths_on_every_sequence_track(board_site, page):
-    page.goto((board_site / "strengths.html").as_uri())
-    shown = {title.replace(" ", "_") for title in page.locator(".strengths th").all_inner_texts()}
-    assert shown == {"", *SEQUENCE_TRACKS, "switch_maze_forecast"} - {
-        "blinking_ball_chance",
-        ONLY_HELPED,
-    }  # which has no accuracy

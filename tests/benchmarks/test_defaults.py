@@ -5,10 +5,8 @@ import tomllib
 import torch
 import transformers
 
-from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.benchmarks.config import RunConfig
 from jepagym.benchmarks.runner import open_task
-from jepagym.benchmarks.store.results import read_submission
 
 
 def test_planning_models_have_the_same_episodes_and_no_remedy_of_their_own():
@@ -20,7 +18,7 @@ def test_planning_models_have_the_same_episodes_and_no_remedy_of_their_own():
     assert not (settings.max_pool or settings.oversample or lewm.method.settings.learned_cost)
 
 
-def test_the_suite_gives_pretrained_tokens_the_settings_of_their_row_and_no_other_tokens(cli, here):
+def test_the_suite_gives_pretrained_tokens_settings_of_their_own(cli, here):
     sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 56}
     torch.manual_seed(0)
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("network")
@@ -29,9 +27,9 @@ def test_the_suite_gives_pretrained_tokens_the_settings_of_their_row_and_no_othe
     cli(f"run --track blinking_ball --preset suite {models} --dry-run recipe.toml")
     cli("run --config recipe.toml --dry-run again.toml")
 
-    row = read_submission(OUR_RESULTS / "sequences_suite" / "pretrained+r2r_concat.json").tracks[0].entry
+    its_own = {"blend": 0.4, "input_noise": 0.6, "vary_corruption": False}
     for file in ("recipe.toml", "again.toml"):
         settings = tomllib.loads((here / file).read_text())["settings"]
         for key, common in {"blend": 0, "input_noise": 0.3, "vary_corruption": True}.items():
-            assert settings["pretrained"]["r2r_concat"][key] == row.provenance.settings[f"world_model.{key}"]
+            assert settings["pretrained"]["r2r_concat"][key] == its_own[key]
             assert settings["r2r_concat"][key] == common

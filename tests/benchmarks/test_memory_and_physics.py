@@ -66,7 +66,7 @@ def test_visits_are_pooled_before_they_are_divided_in_a_suite_too():
     ).values()
     assert [figure.mean for figure in recall.at.values()] == pytest.approx([1 / 2, None, 1 / 3, None, None, None, 1])
     assert (recall.mean, tracking.mean, reach.mean) == pytest.approx((11 / 18, 4 / 8, 0))
-    suite = replace(SEQUENCES, scales={"gallery": Scale("no_memory", 0.5)})
+    suite = replace(SEQUENCES, scales={"gallery": Scale(rule="no_memory", floor=0.5)})
     assert suite_score(suite, {"gallery": Items({"recall": values}, clusters)}).total.mean == pytest.approx(2 / 9)
 
 

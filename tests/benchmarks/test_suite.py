@@ -1,4 +1,4 @@
-"""`jepagym suite`, from the command to the board."""
+"""A suite's score, its flags, and the planning suite. The profile has tests of its own."""
 
 import json
 from dataclasses import replace
@@ -6,19 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jepagym.benchmarks import compare, leaderboard, submit, suite, verify
-from jepagym.benchmarks.catalogue import track_named
+from jepagym.benchmarks import compare, suite, verify
 from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
-from jepagym.benchmarks.metrics.suite_score import suite_difference, suite_score
-from jepagym.core.errors import InputError
-from jepagym.envs import BlinkingBall, DancingSprites
+from jepagym.benchmarks.metrics.suite_score import suite_differences, suite_score
 from jepagym.leaderboards.ranking import Items
 from jepagym.leaderboards.suite_board import suite_rank
-from jepagym.leaderboards.suites import MOST_FLOPS, PLANNING, SEQUENCES, SUITES, Scale, tuned_setting
+from jepagym.leaderboards.suites import PLANNING, SEQUENCES, Scale
 
 SETTINGS = {"data.episodes": 4, "data.statistics_sample": 2, "method.train.steps": 2, "method.train.batch_size": 2}
-OPTIONS = {"method": "simvp", "settings": SETTINGS | {"simvp.width": 4, "simvp.translator_width": 4}}
-TWO = replace(SEQUENCES, scales={"first": Scale("rule", 0.5), "second": Scale("rule", 0.2, 0.8)})
+TWO = replace(
+    SEQUENCES, scales={"first": Scale(rule="rule", floor=0.5), "second": Scale(rule="rule", floor=0.2, oracle=0.8)}
+)
 
 
 def items(*seeds):
@@ -48,18 +46,16 @@ def test_a_difference_of_scores_pairs_the_episodes_and_draws_the_seeds_apart():
     steady = items([0.5] * 400)
     episodes = np.random.default_rng(0).normal(0.7, 0.1, 400)
     worse, better = ({"first": items(episodes + gain), "second": steady} for gain in (0, 0.1))
-    paired = suite_difference(TWO, better, worse)
+    paired = suite_differences(TWO, better, worse).total
     assert [paired.mean, *paired.ci95] == pytest.approx([0.1] * 3)
     unsteady = {"first": items([0.5] * 8, [1.0] * 8), "second": steady}
-    assert suite_difference(TWO, unsteady, unsteady).ci95 == pytest.approx([-0.5, 0.5])
-    assert suite_difference(TWO, better, {"second": steady}) is None
+    assert suite_differences(TWO, unsteady, unsteady).total.ci95 == pytest.approx([-0.5, 0.5])
+    assert suite_differences(TWO, better, {"second": steady}).total is None
 
 
-@pytest.mark.parametrize("pair", ["sequences_suite/rssm flow", "planning_suite/lewm ijepa+conv"])
-def test_whole_suites_are_compared_by_score_and_on_each_track(here, pair):
-    first, second = pair.split()
-    baseline = OUR_RESULTS / f"{first}.json"
-    model = baseline.with_stem(second)
+def test_whole_suites_are_compared_by_score_and_on_each_track(here):
+    baseline = OUR_RESULTS / "planning_suite/lewm.json"
+    model = baseline.with_stem("ijepa+conv")
     ours, theirs = (json.loads(path.read_text()) for path in (model, baseline))
     score, *others = compare(baseline, model).differences
     assert score.metric == "suite_score" and score.mean == pytest.approx(
@@ -68,91 +64,19 @@ def test_whole_suites_are_compared_by_score_and_on_each_track(here, pair):
     assert {other.model.split()[-1] for other in others} == {part["track"] for part in ours["tracks"]}
 
 
-@pytest.mark.parametrize("name", SUITES)
-def test_floors_and_oracles_are_the_reference_rows_of_the_board(board, name):
-    for track, scale in SUITES[name].scales.items():
+def test_the_floors_and_oracles_of_planning_are_the_reference_rows_of_the_board(board):
+    for track, scale in PLANNING.scales.items():
         submissions = next(of_track for of_track in board.boards if of_track.track == track).submissions
         rules = {verified.submission.entry.name: verified.score for verified in submissions if verified.reference}
         assert rules.pop("oracle") == pytest.approx(scale.oracle, abs=5e-5)
         assert max(rules.values()) == rules[scale.rule] == pytest.approx(scale.floor, abs=5e-5)
-        if name == "sequences":
-            assert {"oracle", *rules} == track_named(track).world.rules().keys()
 
 
-def test_the_suites_preset_is_one_recipe_but_for_the_batch():
-    presets = [track_named(track).presets["suite"] for track in SEQUENCES.scales]
-    may_differ = {
-        f"{stage}.train.batch_size" for stage in ("world_model", "block_causal", "ssm", "convlstm", "simvp", "flow")
-    }
-    recipes = [{key: preset[key] for key in preset.keys() - may_differ} for preset in presets]
-    assert all(recipe == recipes[0] for recipe in recipes)
-
-
-def test_our_rows_keep_to_the_ceiling_and_to_one_recipe(board):
-    (sequences,) = (of_suite for of_suite in board.suites if of_suite.suite == SEQUENCES)
-    for row in (verified.row for verified in sequences.submissions):
-        assert (row.unranked or "it had help").startswith("it had help")
-        assert tuned_setting(list(row.entries.values())) is None
-        assert 0 < max(entry.flops for entry in row.entries.values()) <= MOST_FLOPS
-    (planning,) = (of_suite for of_suite in board.suites if of_suite.suite == PLANNING)
-    assert any("tuned for each track" in verified.row.marks for verified in planning.submissions)
-
-
-@pytest.fixture
-def official(here, monkeypatch):
-    monkeypatch.setattr("jepagym.benchmarks.tasks.forecast.track.OFFICIAL_EPISODES", 2)
-    for world in (BlinkingBall, DancingSprites):
-        monkeypatch.setattr(world, "horizon", 8)
-    monkeypatch.setattr("jepagym.benchmarks.commands.leaderboard.OUR_RESULTS", here / "none")
-
-
-@pytest.mark.usefixtures("official")
-def test_a_suite_resumes_and_is_submitted_verified_and_ranked(here, capsys, cli):
-    part = suite(**OPTIONS, tracks="dancing_sprites", out="mine")
-    assert part.rows[0].score.total is None and "lacks blinking_ball_periods" in part.rows[0].unranked
-    with pytest.raises(InputError, match="lacks blinking_ball_periods"):
-        submit("mine", name="Mine", out="mine.json")
-    with pytest.raises(InputError, match="another configuration: seeds"):
-        suite(**OPTIONS, seeds=[1], out="mine")
-
-    trained = {path: path.stat().st_mtime_ns for path in here.glob("mine/*/stages/*/weights.safetensors")}
-    (here / "extra.py").write_text("def level():\n    return lambda frames, truth: [3.0] * len(frames)\n")
-    whole = suite(**OPTIONS, metric="extra:level", out="mine")
-    assert whole.rows[0].entries["dancing_sprites"].metrics["extra:level"].mean == 3
-    assert trained and all(path.stat().st_mtime_ns == written for path, written in trained.items())
-    stored = json.loads((here / "mine/suite.json").read_text())["models"]["simvp"]
-    assert whole.rows[0].unranked is None and stored["score"] == whole.rows[0].score.total.model_dump()
-
-    assert "it passes" in cli("submit mine --name <b>Mine --out mine.json")
-    assert verify("mine.json").row.score == whole.rows[0].score
-    result = leaderboard("mine.json", "mine.json", html="site")
-    (verified,) = result.suites[0].submissions
-    assert suite_rank(verified.row, [verified.row]) == 1 and len(result.boards) == 5
-    assert "<b>Mine" not in (here / "site/index.html").read_text()
-
-    assert {difference.mean for difference in compare("mine", "mine.json").differences} == {0}
-    on_one_track = compare("mine.json", "mine/dancing_sprites").differences
-    assert on_one_track[0].metric == "event_accuracy" and len({difference.model for difference in on_one_track}) == 1
-
-    def edited(change):
-        data = json.loads((here / "mine.json").read_text())
-        change(data)
-        (here / "edited.json").write_text(json.dumps(data))
-        return verify("edited.json")
-
-    for change, message in [
-        (lambda data: data["score"].update(mean=0.9), "score.mean is 0.9"),
-        (lambda data: data["tracks"].pop(), "needs each of its tracks once"),
-        (lambda data: data["tracks"][1]["entry"].update(name="other"), "different models"),
-        (lambda data: data["tracks"][4]["entry"]["metrics"]["event_accuracy"].update(mean=1.0), "tracks.4: entry"),
-        (lambda data: data.update(version="v2"), "Upgrade"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            edited(change)
-    over = edited(lambda data: data["tracks"][2]["entry"].update(flops=1.04e13)).row.unranked
-    assert "1.04e+13 FLOPs" in over and "over the ceiling" in over
-    tuned = edited(lambda data: data["tracks"][2]["entry"]["provenance"]["settings"].update({"method.depth": 9}))
-    assert tuned.row.marks == ["tuned for each track"]
+def test_our_profiles_keep_to_the_rules_and_a_tuned_planning_row_says_so(board):
+    profiles, planning = board.suites
+    for verified in profiles.submissions:
+        assert verified.row.unranked is None and verified.submission.command
+    assert any("tuned for each track" in verified.row.remarks for verified in planning.submissions)
 
 
 @pytest.mark.parametrize("flops", [None, 0.0])
@@ -175,10 +99,10 @@ def test_a_model_that_fails_on_the_last_track_stops_the_suite_before_any_trainin
         "from method import BlockNet\n"
         "def make(spec):\n"
         "    model = BlockNet(spec)\n"
-        "    model.clip_length = 0 if spec.context == 4 else 2 * spec.context\n"
+        "    model.clip_length = 0 if spec.track == 'billiards' else spec.context + spec.block\n"
         "    return model\n"
     )
-    assert "On dancing_sprites: The clip_length" in cli("suite --method mine:make --out out", status=2)
+    assert "On billiards: The clip_length" in cli("suite --method mine:make --out out", status=2)
     assert not list(here.glob("out/*/stages"))
 
 
@@ -187,7 +111,11 @@ def test_a_model_that_fails_on_the_last_track_stops_the_suite_before_any_trainin
     [
         ("", "Name a model"),
         ("--method simvp --tracks blinking_ball", "Unknown track of a suite"),
-        ("--method simvp --tracks two_rooms dancing_sprites", "two suites"),
+        ("--method simvp --tracks two_rooms memory", "two suites"),
+        ("--method simvp --tracks sequences", "can no longer be run"),
+        ("--method simvp --tracks planning --draft", "--draft is for the profile"),
+        ("--method simvp --preset quick --draft", "Drop --preset"),
+        ("--method simvp --set simvp.wdth=3 --dry-run", "wdth"),
         ("--method simvp --set world.balls=3", "a suite's are fixed"),
     ],
 )
@@ -199,4 +127,4 @@ def test_planning_has_a_score_under_one_name_whatever_its_planner(here):
     done = suite(method="rssm", tracks="planning", preset="smoke", settings=SETTINGS, episodes=1, out="out")
     (row,) = done.rows
     assert {entry.name for entry in row.entries.values()} == {"rssm+search", "rssm+cem"}
-    assert row.name == "rssm" and 0 <= row.score.total.mean <= 1 and "official" in row.unranked
+    assert row.name == "rssm" and 0 <= row.score.total.mean <= 1 and row.unranked == "it is a smoke run"

@@ -45,7 +45,11 @@ def test_parallel_map_gives_the_weights_and_figures_of_one_after_another(here, c
 
 
 def test_a_suites_pool_gives_the_figures_of_one_track_after_another(here, capsys):
-    options = {"tracks": ["blinking_ball_hard", "dancing_sprites"], "tokenizer": "discrete_jepa", "world_model": "i2i"}
+    options = {
+        "tracks": ["blinking_ball_hard", "blinking_ball_periods"],
+        "tokenizer": "discrete_jepa",
+        "world_model": "i2i",
+    }
     options |= {"preset": "smoke", "episodes": 2, "horizon": 8, "settings": TINY}
     threads = torch.get_num_threads()
     try:
@@ -55,7 +59,10 @@ def test_a_suites_pool_gives_the_figures_of_one_track_after_another(here, capsys
         alone = suite(**options, out="alone").runs
     finally:
         torch.set_num_threads(threads)
-    assert printed.count("dancing_sprites: world model i2i, seed 0: 2 of 2") == 1 and "whole suite: 9 of 9" in printed
+    assert (
+        printed.count("blinking_ball_periods: world model i2i, seed 0: 2 of 2") == 1
+        and "whole suite: 8 of 8" in printed
+    )
     for track in options["tracks"]:
         ours, theirs = (
             [(row.metrics, row.provenance) for row in runs[track].results.entries] for runs in (together, alone)
@@ -132,7 +139,7 @@ class Stayer:
 @pytest.mark.parametrize(
     "command",
     [
-        "suite --tracks blinking_ball_hard dancing_sprites --workers 2",
+        "suite --tracks rules generalisation --workers 2",
         "sweep --track blinking_ball --grid world.balls=3 --jobs 1",
     ],
 )

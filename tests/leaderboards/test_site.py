@@ -9,6 +9,7 @@ import pytest
 from jepagym.benchmarks import leaderboard, run, verify
 from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.envs import BlinkingBall
+from jepagym.leaderboards.curves import COLOURS
 
 SCREENS = [(width, scheme) for width in (390, 1280) for scheme in ("light", "dark")]
 PAGES = [
@@ -20,7 +21,6 @@ PAGES = [
     "switch_maze",
     "minatar_breakout",
     "tiny_imagenet",
-    "strengths",
     "glossary",
     "submit",
 ]
@@ -102,10 +102,11 @@ def test_every_link_leads_to_a_file_of_the_site(page, board_site):
 def test_the_first_page_ranks_and_an_entry_has_its_command_and_a_file_that_verifies(page, board, board_site):
     show(page, board_site / "index.html")
     assert page.locator("table").count() == len(board.suites) == 2
-    rows = [verified.row for verified in board.suites[0].submissions]
+    rows = [verified.row for verified in board.suites[1].submissions]
     best = max((row for row in rows if not row.unranked), key=lambda row: row.total)
-    assert page.locator("td.name a").first.inner_text() == best.name
-    page.locator("td.name a").first.press("Enter")
+    first = page.locator("table").last.locator("td.name a").first
+    assert first.inner_text() == best.name
+    first.press("Enter")
     page.wait_for_url("**/entries/*")
     assert page.inner_text("pre").startswith("jepagym run --track") and "Training TFLOPs" in page.inner_text("main")
     assert page.get_by_text("Download its file").get_attribute("download").startswith(best.name.split()[0])
@@ -133,9 +134,9 @@ def test_tables_sort_and_filter_by_keyboard(page, board_site):
             "cells => cells.map(cell => +cell.dataset.value)"
         )
         assert values == sorted(values, reverse=descending) and len(set(values)) > 2
-    page.get_by_role("searchbox").press_sequentially("LSTm")
+    page.get_by_role("searchbox").press_sequentially("LASt")
     names = table.locator("td.name:visible").all_inner_texts()
-    assert names and all("lstm" in name for name in names)
+    assert names and all("last" in name for name in names)
     page.get_by_role("searchbox").press_sequentially("z")
     assert page.inner_text(".filtered output") == "No model has that in its name."
     table.get_by_role("button", name="MSE").press("Enter")
@@ -191,8 +192,13 @@ def test_after_back_the_controls_agree_with_what_is_drawn(page, board_site, repo
     assert sample.locator("output").inner_text().startswith(f"Step {step}:")
 
 
-def test_two_lines_never_share_a_colour_and_one_without_data_is_named(page, board_site):
-    show(page, board_site / "dancing_sprites.html")
+def test_two_lines_never_share_a_colour_and_one_without_data_is_named(page, here):
+    data = json.loads((OUR_RESULTS / "dancing_sprites/copy_last.json").read_text())
+    data["entry"] |= {"kind": "model", "flops": 1e12}
+    for place in range(len(COLOURS) + 1):
+        Path(f"{place}.json").write_text(json.dumps(data | {"name": f"model {place}"}))
+    leaderboard(".", html="site")
+    show(page, "site/dancing_sprites.html")
     series = json.loads(page.locator("figure.chart script").text_content())["series"]
     first, second = next(
         (a, b) for a in range(len(series)) for b in range(a) if series[a]["colour"] == series[b]["colour"]
@@ -208,8 +214,7 @@ def test_two_lines_never_share_a_colour_and_one_without_data_is_named(page, boar
 
 def test_curves_are_chosen_by_keyboard_and_keep_their_colours(page, board_site):
     show(page, board_site / "blinking_ball.html")
-    first = lines(page)
-    assert len(first) == 4  # the two ranked models, the oracle and the floor
+    assert {"oracle", "loop_shortest"} <= lines(page).keys() and "copy_last" not in lines(page)
     page.get_by_role("button", name="None").press("Enter")
     page.get_by_label("copy_last").press("Space")
     (line,) = lines(page).values()

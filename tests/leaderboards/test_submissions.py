@@ -247,7 +247,6 @@ def test_our_own_results_verify_and_are_ranked_unless_they_had_help(board):
     unranked = {verified.submission.name: verified.unranked for verified in submissions if not verified.is_listed}
     assert unranked.pop("true_factors+i2i") == "the model is handed the truth"
     assert all(reason.startswith("it had help") for reason in unranked.values())
-    assert "discrete_jepa+causal (suite)" in unranked and not unranked.keys() & {"flow (suite)", "simvp"}
 
 
 def test_the_json_schema_in_the_repository_is_current():
@@ -258,7 +257,7 @@ def test_the_board_verifies_a_content_once_and_again_when_it_or_the_code_changes
     monkeypatch.setenv("JEPAGYM_CACHE", str(here / "cache"))
     checked = []
     monkeypatch.setattr(once, "check_file", lambda *given: checked.append(given) or check_file(*given))
-    for ours in (OUR_RESULTS / "blinking_ball/copy_last.json", min(OUR_RESULTS.glob("sequences_suite/*.json"))):
+    for ours in (OUR_RESULTS / "blinking_ball/copy_last.json", min(OUR_RESULTS.glob("planning_suite/*.json"))):
         assert once.verified_once(ours) == once.verified_once(ours) == verify(ours)
     assert len(checked) == 2
 

@@ -10,6 +10,7 @@ import torch
 
 from jepagym.benchmarks import compare, load_run, run, submit, suite, table, verify
 from jepagym.benchmarks.store.run_folder import open_run
+from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall, BlinkingBallChance
 from tests.release.commands_4ef42d3 import FORECAST, PIXELS, RUNS, STOPPED, SUITE
 from tests.release.test_stored import assert_same_figures, weights
@@ -66,15 +67,16 @@ def test_its_submissions_verify_and_its_suite_gives_the_same_file(here):
     assert compare(STORED / "method").differences
 
 
-def test_a_suite_goes_on_in_its_folder_and_loses_nothing(here):
+def test_a_suite_of_v1_opens_and_loses_nothing_though_it_can_no_longer_be_run(here):
     shutil.copytree(STORED / "suite", "suite")
     before = weights("suite/blinking_ball_hard")
-    again = suite(**SUITE, tracks="blinking_ball_hard", out="suite")
-    stored = open_run(STORED / "suite/blinking_ball_hard").results
-    (earlier,) = Path("suite/blinking_ball_hard/superseded").iterdir()  # since simvp is now another network
-    scored = run("blinking_ball_hard", model=earlier, episodes=6, horizon=8, settings={"scoring.lpips": "off"})
-    assert_same_figures(scored.results, stored)
-    assert before.items() < weights("suite/blinking_ball_hard").items() and len(again.runs) == 5
+    with pytest.raises(InputError, match="can no longer be run"):
+        suite(**SUITE, tracks="blinking_ball_hard", out="suite")
+    assert weights("suite/blinking_ball_hard") == before and "dancing_sprites" in table("suite")
+    assert compare("suite", STORED / "suite_submission.json").differences[0].metric == "suite_score"
+    options = {"episodes": 6, "horizon": 8, "settings": {"scoring.lpips": "off"}}
+    scored = run("blinking_ball_hard", model="suite/blinking_ball_hard", **options)
+    assert_same_figures(scored.results, open_run(STORED / "suite/blinking_ball_hard").results)
 
 
 @pytest.mark.parametrize("name", RUNS)

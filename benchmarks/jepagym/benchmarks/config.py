@@ -77,7 +77,7 @@ class RunConfig(BaseModel):
     out: Path | None = option(None, "DIR", "the run's folder (default: runs/TRACK/PRESET-KEY)")
     predictions: Path | None = None  # the files that `score` takes in the place of a model
     shared_stages: Path | None = None  # where the jobs of a sweep leave trained stages for each other
-    scores_untrained: bool = False  # as a profile does, to find built-in knowledge
+    is_for_profile: bool = False  # whatever its preset
 
     @classmethod
     def of(cls, track: Any, **options: Any) -> Self:
@@ -128,6 +128,11 @@ class RunConfig(BaseModel):
     def budget_share(self) -> float:
         """Of each stage's `train.flops`."""
         return DRAFT_SHARE if self.preset == "draft" else 1.0
+
+    @property
+    def scores_untrained(self) -> bool:
+        """To find built-in knowledge. Runs of single tracks can then be submitted together, as a profile."""
+        return self.is_for_profile or self.recipe == "suite"
 
     @property
     def has_live_objects(self) -> bool:

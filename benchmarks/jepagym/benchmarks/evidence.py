@@ -34,6 +34,7 @@ class ModelInfo:
     logs: Mapping[str, Log] = field(default_factory=dict)  # by the stage's role
     world_size: int = 1  # the most processes that shared one of its stages
     saved: SavedModel | None = None  # how a later run loads it, if this one trained it
+    untrained: float | None = None  # in a profile, its ability's metric before any training
 
     def with_budget(self, **fields: Any) -> Self:
         return replace(self, budget={**self.budget, **fields})
@@ -106,6 +107,7 @@ class Row:
         for name in self.seeds[0].estimates:
             metrics[name] = pool_seeds([seed.estimates.get(name) for seed in self.seeds])
         records = [info.provenance for info in infos if info.provenance]
+        untrained = [info.untrained for info in infos if info.untrained is not None]
         return Entry(
             **_joint_budget(infos),
             name=self.name,
@@ -115,6 +117,7 @@ class Row:
             unavailable=dict(unavailable or {}),
             notes=list(dict.fromkeys([*(text for info in infos for text in info.notes), *self.notes, *notes])),
             diagnostics=dict(diagnostics or {}),
+            untrained=untrained if len(untrained) == len(infos) else None,
             provenance=joined(records) if records else None,
         )
 
@@ -132,8 +135,11 @@ def _repeats(seed: Evidence, earlier: Evidence) -> bool:
 
 
 def _joint_budget(infos: Sequence[ModelInfo]) -> dict[str, Any]:
-    """The first seed's, with the mean seconds and every machine."""
+    """The first seed's, with the mean seconds, every machine, and the most FLOPs, which the budget limits."""
     budget = dict(infos[0].budget)
+    if budget.get("flops") is not None:
+        flops = [info.budget.get("flops") for info in infos]
+        budget["flops"] = None if None in flops else max(filter(None, flops), default=0.0)
     if seconds := [info.budget["seconds"] for info in infos if info.budget.get("seconds") is not None]:
         budget["seconds"] = round(fmean(seconds), 1)
     if machines := {info.budget["hardware"] for info in infos if info.budget.get("hardware")}:

@@ -227,7 +227,19 @@ REPAIR = {
 }
 SUITE = {
     "suite_score": Metric(
-        "suite score", "higher", "share", "The mean over tracks, each from its best rule (0) to its oracle (1).", 3
+        "suite score", "higher", "share", "The mean of a suite's scores. Each runs from 0 to 1, which is the oracle.", 3
+    ),
+    "weighted_accuracy": Metric(
+        "weighted accuracy",
+        "higher",
+        "share",
+        "Event accuracy with step t weighted by 1/t, so that each doubling of the horizon counts alike.",
+    ),
+    "unseen_period_accuracy": Metric(
+        "unseen period accuracy",
+        "higher",
+        "share",
+        "Weighted accuracy on the episodes of period 7, which training and val lack. On val, it is on period 5.",
     ),
 }
 METRICS = SEQUENCE | PLANNING | CONTROL | IMAGE | TWINS | REPAIR | SUITE

@@ -56,6 +56,7 @@ class Entry(Budget):
     notes: list[Text] = []
     versions: dict[Text, Text] = {}
     diagnostics: dict[str, JsonValue] = {}
+    untrained: list[float] | None = None  # in a profile, for each seed: the ability's metric before any training
     provenance: Provenance | None = None  # null for a reference row, and in the first release's files
 
     def figures(self) -> Iterator[tuple[str, int | None, Estimate]]:

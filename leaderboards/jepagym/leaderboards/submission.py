@@ -77,6 +77,8 @@ class Submission(Conditions):
         )
         provenance = self.entry.provenance
         require(not provenance or len(provenance.weights) == len(seeds), "provenance and entry.seeds differ in number")
+        untrained = self.entry.untrained
+        require(untrained is None or len(untrained) == len(seeds), "entry.untrained and entry.seeds differ in number")
         return self
 
 

@@ -6,10 +6,12 @@ from functools import cached_property
 from statistics import mean
 
 from jepagym.leaderboards.ranking import VerifiedSubmission
-from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.schema import Entry, Estimate
 from jepagym.leaderboards.strict_json import checksum
-from jepagym.leaderboards.suites import Suite, SuiteScore, SuiteSubmission, tuned_setting
-from jepagym.leaderboards.tables import Cell, Table, count_cell, figure_cell, teraflops_cell
+from jepagym.leaderboards.suites import FEWEST_SEEDS, Suite, SuiteScore, SuiteSubmission, tuned_setting
+from jepagym.leaderboards.tables import MISSING, Cell, Table, count_cell, figure_cell, teraflops_cell
+
+SIMPLE_RULES = "simple_rules"
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,20 @@ class SuiteRow:
     """One model's score, with its entry on each track that it has."""
 
     name: str
+    suite: Suite  # with the scales of the test that it was scored on
     score: SuiteScore
     entries: Mapping[str, Entry]
     unranked: str | None = None  # why it can take no rank
+    page: str = ""  # on the site
     pages: Mapping[str, str] = field(default_factory=dict)  # on the site, by track
+
+    @property
+    def is_provisional(self) -> bool:
+        return bool(self.suite.abilities) and not self.unranked and self.seeds < FEWEST_SEEDS
+
+    @property
+    def is_ranked(self) -> bool:
+        return not self.unranked and not self.is_provisional
 
     @property
     def total(self) -> float:
@@ -37,14 +49,20 @@ class SuiteRow:
         return mean(known) if len(known) == len(self.entries) else None
 
     @property
-    def marks(self) -> list[str]:
+    def remarks(self) -> list[str]:
         entries = list(self.entries.values())
-        marks = ["tuned for each track"] if tuned_setting(entries) else []
-        marks += [f"samples at temperature {entry.temperature:g}" for entry in entries if entry.temperature]
-        marks += [f"pretrained {entry.pretraining}" for entry in entries if entry.pretraining]
+        remarks = []
+        if not self.suite.abilities and tuned_setting(entries):  # a profile that is tuned has no rank
+            remarks.append("tuned for each track")
+        remarks += [f"samples at temperature {entry.temperature:g}" for entry in entries if entry.temperature]
+        remarks += [f"pretrained {entry.pretraining}" for entry in entries if entry.pretraining]
+        if self.suite.abilities and any(entry.kind not in ("method", "pipeline") for entry in entries):
+            remarks.append("trained elsewhere, so not checked for built-in knowledge")
+        if self.is_provisional:
+            remarks.append(f"provisional: a rank needs {FEWEST_SEEDS} seeds, and it has {self.seeds}")
         if self.unranked:
-            marks.append(f"not ranked: {self.unranked}")
-        return list(dict.fromkeys(marks))
+            remarks.append(f"not ranked: {self.unranked}")
+        return list(dict.fromkeys(remarks))
 
 
 @dataclass(frozen=True)
@@ -64,6 +82,11 @@ class VerifiedSuite:
     def checksum(self) -> str:
         return checksum(self.submission)
 
+    @property
+    def page(self) -> str:
+        """Its path on the site, if it is a profile."""
+        return f"profiles/{self.checksum}.html" if self.suite.abilities else ""
+
 
 @dataclass(frozen=True)
 class SuiteBoard:
@@ -71,25 +94,28 @@ class SuiteBoard:
     submissions: Sequence[VerifiedSuite]
 
     def table(self) -> Table:
-        rows = [
-            replace(verified.row, pages={part.submission.track: part.page for part in verified.tracks})
-            for verified in self.submissions
-        ]
-        return suite_table(self.suite, rows, self.submissions[0].titles)
+        rows = []
+        titles: dict[str, str] = {}
+        for verified in self.submissions:
+            pages = {part.submission.track: part.page for part in verified.tracks}
+            rows.append(replace(verified.row, page=verified.page, pages=pages))
+            titles |= verified.titles
+        return suite_table(self.suite, rows, titles)
 
 
 def in_order(rows: Iterable[SuiteRow]) -> list[SuiteRow]:
-    return sorted(rows, key=lambda row: (row.unranked is not None, -row.total, row.name))
+    return sorted(rows, key=lambda row: (row.unranked is not None, row.is_provisional, -row.total, row.name))
 
 
 def suite_rank(row: SuiteRow, rows: Sequence[SuiteRow]) -> int | None:
     """Equal scores share a rank."""
-    if row.unranked:
+    if not row.is_ranked:
         return None
-    return 1 + sum(other.total > row.total for other in rows if not other.unranked)
+    return 1 + sum(other.total > row.total for other in rows if other.is_ranked)
 
 
 def suite_table(suite: Suite, rows: Sequence[SuiteRow], titles: Mapping[str, str]) -> Table:
+    """`titles` are the tracks'. A profile's columns are named for its abilities."""
     lines = []
     for row in in_order(rows):
         tracks = [
@@ -99,25 +125,35 @@ def suite_table(suite: Suite, rows: Sequence[SuiteRow], titles: Mapping[str, str
         lines.append(
             [
                 count_cell(suite_rank(row, rows)),
-                Cell(row.name, link=tracks[0].link, detail="; ".join(row.marks)),
+                Cell(row.name, link=row.page or tracks[0].link, detail="; ".join(row.remarks)),
                 figure_cell(row.score.total, "suite_score", interval=True),
                 *tracks,
                 _seeds_cell(row),
                 teraflops_cell(row.flops),
             ]
         )
-    names = [titles[track] for track in suite.scales]
-    notes = [
-        "A track's score runs from its best rule without learning (0) to its oracle (1). The suite's is their mean."
-    ]
-    notes += [f"{row.name}: {'; '.join(row.marks)}." for row in in_order(rows) if row.marks]
-    meanings = {
-        titles[track]: f"The score on {track}, from its best simple rule, {scale.rule} (0), to its oracle (1). "
-        "A model below that rule gets 0."
-        for track, scale in suite.scales.items()
-    }
-    columns = ["rank", "model", "suite score", *names, "seeds", "TFLOPs a track"]
+    names = {track: ability.name for track, ability in suite.abilities.items()} or titles
+    meanings = {names[track]: _track_meaning(suite, track) for track in suite.scales}
+    notes = ["Each score runs from 0 to 1, which is the oracle. The suite's score is their mean."]
+    if suite.abilities:
+        marks = [scale.score(scale.mark) for scale in suite.scales.values()]
+        scores = [figure_cell(Estimate(mean=score), "suite_score") for score in (mean(marks), *marks)]
+        name = Cell(SIMPLE_RULES, detail="the best rule that learns nothing, for each ability")
+        # Among the ranked rows, or while there are none, among the provisional ones.
+        rivals = [row for row in rows if row.is_ranked] or [row for row in rows if row.is_provisional]
+        place = sum(row.total > mean(marks) for row in rivals)
+        lines.insert(place, [Cell("ref"), name, *scores, Cell(MISSING), Cell(MISSING)])
+        notes.append(f"{SIMPLE_RULES} is {name.detail}.")
+    notes += [f"{row.name}: {'; '.join(row.remarks)}." for row in in_order(rows) if row.remarks]
+    columns = ["rank", "model", "suite score", *meanings, "seeds", "TFLOPs a track"]
     return Table(f"The {suite.name} suite, {suite.version}", columns, lines, notes, meanings)
+
+
+def _track_meaning(suite: Suite, track: str) -> str:
+    rule = suite.scales[track].rule
+    question = f"{suite.abilities[track].question} " if suite.abilities else ""
+    floor = f"the rule {rule} (0)" if rule else "0"
+    return f"{question}The score on {track}, from {floor} to the oracle (1). It is never below 0. Higher is better."
 
 
 def _seeds_cell(row: SuiteRow) -> Cell:

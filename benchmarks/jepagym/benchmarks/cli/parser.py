@@ -24,7 +24,7 @@ SCORE_OPTIONS = ("split", "data", "episodes", "horizon", "lpips_weights", "devic
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("jepagym", description="Does a world model keep a rule going, or drift?")
+    parser = argparse.ArgumentParser("jepagym", description="What can't your world model do?")
     parser.add_argument("--version", action="version", version=f"jepagym {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
 
@@ -44,10 +44,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--dry-run", nargs="?", const=True, metavar="FILE.toml", help="print the settings, or write them, and stop")
 
     options = [name for name in OPTIONS if name not in ("out", "preset", "study", "data", "env")]
-    add = verb("suite", "one score for a model, over five sequence tracks or three of planning", options).add_argument
-    add("--tracks", nargs="+", metavar="TRACK", help="planning, for that suite; or only some of a suite's tracks")
+    add = verb("suite", "a model's profile: a score for each of six abilities", options).add_argument
+    add("--tracks", nargs="+", metavar="TRACK", help="only these tracks or abilities; or planning, for that suite")
+    add("--draft", action="store_true", help="an eighth of the budget, on 32 episodes; it is never ranked")
     add("--preset", help="smoke, to try it in seconds (default: the suite's one recipe)")
-    add("--out", required=True, metavar="DIR", help="the suite's folder; its finished tracks are kept")
+    add("--dry-run", action="store_true", help="print each track's settings, and stop")
+    add("--out", metavar="DIR", help="the suite's folder; finished tracks are kept (default: runs/SUITE/PRESET-KEY)")
 
     add = verb("sweep", "run over a grid of settings", [name for name in OPTIONS if name != "out"]).add_argument
     add("--grid", required=True, nargs="+", action=KeyLists, metavar="KEY=A,B", help="--set keys, or arg.NAME")
@@ -81,6 +83,15 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = verb("compare", "paired differences between runs on the same episodes").add_argument
     add("runs", nargs="+", metavar="RUN", help=f"{SCORED_HELP}; the first has the baseline")
+    add(
+        "--fail-if-worse",
+        dest="margin",
+        nargs="?",
+        const=0.0,
+        type=float,
+        metavar="MARGIN",
+        help="for profiles: end with status 1 if an ability clearly fell, by more than MARGIN (default: 0)",
+    )
     add("--out", metavar="DIR", help="the folder for the table and plot (default: under runs/compare)")
 
     add = verb("table", "results as a table for a paper").add_argument
@@ -92,7 +103,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", metavar="FILE", help="write it there, and not to the screen")
 
     add = verb("submit", "write a run's entry as a leaderboard submission").add_argument
-    add("runs", nargs="+", metavar="RUN", help="the folders of runs, or of suites; several count as seeds")
+    add("runs", nargs="+", metavar="RUN", help="folders of runs or suites: one model's seeds, or a suite's tracks")
     add("--entry", metavar="NAME", help="which entry, where a run has several")
     add("--name", required=True, metavar="TEXT", help="the name on the leaderboard")
     add("--seed-arg", **TAKES["NAME..."], help="an --arg that names each seed's checkpoint, and so may differ")
@@ -105,10 +116,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--out", required=True, metavar="FILE.json", help="the file to write")
 
-    add = verb("verify", "recompute a submission's figures from its evidence").add_argument
+    add = verb("verify", "recompute a submission's scores from its evidence").add_argument
     add("--lpips-weights", metavar="FILE", help=OPTIONS["lpips_weights"].description)
     add("file", metavar="FILE.json", help="the submission")
     add("--predictions", nargs="+", metavar="DIR", help="recompute pixel metrics too, from one folder for each seed")
+    add("--plot", metavar="FILE.png", help="also draw its profile, as PNG, PDF or SVG")
 
     add = verb("leaderboard", "rank submissions among our own results").add_argument
     add("sources", nargs="*", default=[], metavar="FILE_OR_DIR", help="submissions (default: only ours)")

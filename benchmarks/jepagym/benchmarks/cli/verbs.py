@@ -1,10 +1,11 @@
 """What each verb prints. Imports are inside the functions, so that only the verb in use is loaded."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from jepagym import benchmarks
-from jepagym.core.errors import printable
+from jepagym.core.errors import printable, require
 
 
 def _show(tables: Iterable[Any], last_line: str = "") -> None:
@@ -33,8 +34,25 @@ def _run(**options: Any) -> None:
 
 
 def _suite(**options: Any) -> None:
-    result = benchmarks.suite(**{"workers": "auto"} | options)
-    _show(result.tables, f"The scores, and each track's run with its report: {result.folder}")
+    options.setdefault("workers", "auto")
+    if options.pop("dry_run", False):
+        by_track = benchmarks.suite(dry_run=True, **options)
+        print(*(f"# On {track}\n{dry_run.text}" for track, dry_run in by_track.items()), sep="\n", end="")
+        return
+    result = benchmarks.suite(**options)
+    if result.profiles:
+        from jepagym.benchmarks.store.suite_folder import PAGE
+
+        _show_profiles(result.profiles)
+        side_by_side = result.tables if len(result.profiles) > 1 else []
+        _show(side_by_side, f"As a page, with links to the failing episodes: {result.folder / PAGE}")
+    else:
+        _show(result.tables, f"The scores, and each track's run with its report: {result.folder}")
+
+
+def _show_profiles(profiles: Iterable[Any]) -> None:
+    for profile in profiles:
+        print(f"\n{profile.text()}")
 
 
 def _sweep(**options: Any) -> int:
@@ -51,9 +69,13 @@ def _list() -> None:
         print(f"{kind.replace('_', ' ')}:", *names, sep="\n  ")
 
 
-def _compare(runs: list[str], **options: Any) -> None:
+def _compare(runs: list[str], **options: Any) -> int:
     comparison = benchmarks.compare(*runs, **options)
-    _show(comparison.tables, f"Every window, and a plot: {comparison.folder}")
+    _show(comparison.tables, f"Every metric and window, and a plot: {comparison.folder}")
+    if "margin" in options and comparison.worse:
+        print(f"Worse: {', '.join(dict.fromkeys(difference.metric for difference in comparison.worse))}.")
+        return 1
+    return 0
 
 
 def _table(runs: list[str], **options: Any) -> None:
@@ -62,15 +84,30 @@ def _table(runs: list[str], **options: Any) -> None:
 
 
 def _submit(runs: list[str], **options: Any) -> None:
+    _show_verified(benchmarks.submit(*runs, **options))
+    print(f"\nWrote {options['out']}")
+
+
+def _verify(plot: str | None = None, **options: Any) -> None:
+    _show_verified(benchmarks.verify(**options), plot)
+
+
+def _show_verified(verified: Any, plot: str | None = None) -> None:
+    from jepagym.benchmarks.commands.board_leaders import submitted_profile
     from jepagym.benchmarks.commands.verify import checks_table
 
-    _show([checks_table(benchmarks.submit(*runs, **options))], f"Wrote {options['out']}")
+    profile = submitted_profile(verified)
+    if profile is None:
+        require(plot is None, "--plot draws a profile, and this file is not one. Leave it out.")
+        _show([checks_table(verified)])
+        return
+    _show_profiles([profile])
+    print("\nThe file agrees with its evidence.")
+    if plot is not None:
+        from jepagym.benchmarks.reports.suite_plot import draw_profile
 
-
-def _verify(**options: Any) -> None:
-    from jepagym.benchmarks.commands.verify import checks_table
-
-    _show([checks_table(benchmarks.verify(**options))])
+        draw_profile(profile, Path(plot))
+        print(f"Wrote {plot}")
 
 
 def _leaderboard(sources: list[str], **options: Any) -> None:

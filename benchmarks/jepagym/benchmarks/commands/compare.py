@@ -6,9 +6,10 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from jepagym.benchmarks.commands.scored import Scored, open_each
+from jepagym.benchmarks.commands.suite_rows import TrackResult
 from jepagym.benchmarks.metrics.bootstrap import FEWEST_CLUSTERS, are_enough
 from jepagym.benchmarks.metrics.pooling import paired_differences
-from jepagym.benchmarks.metrics.suite_score import suite_difference
+from jepagym.benchmarks.metrics.suite_score import suite_differences
 from jepagym.benchmarks.reports.plots import Interval, interval_panels
 from jepagym.benchmarks.store.readouts import ItemValues
 from jepagym.benchmarks.store.run_folder import AnyPath, require_same_test, short_key
@@ -17,8 +18,10 @@ from jepagym.core.csv_text import csv_text
 from jepagym.core.errors import require
 from jepagym.leaderboards.ranking import Items, unfair
 from jepagym.leaderboards.schema import Entry, Estimate
-from jepagym.leaderboards.suites import SUITES, Suite
+from jepagym.leaderboards.suites import Suite
 from jepagym.leaderboards.tables import Cell, Column, Table, figure_cell
+
+SUITE_SCORE = "suite_score"
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,8 @@ class Side:
     def values(self) -> ItemValues:
         return self.run.readouts.entries[self.entry.name]
 
-    @property
-    def ranked(self) -> Items:
-        metric = str(self.run.results.ranked)
-        return Items({metric: self.values.summaries[metric]}, self.run.readouts.clusters)
+    def counted_by(self, suite: Suite) -> Items:
+        return TrackResult(suite, self.run.results, self.entry, self.run.readouts).items
 
 
 @dataclass(frozen=True)
@@ -58,28 +59,33 @@ class Comparison:
     folder: Path
     differences: list[Difference]
     tables: Sequence[Table]
+    worse: Sequence[Difference] = ()  # of profiles: the abilities that fell by more than the margin
 
 
-def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
+def compare(*runs: AnyPath, out: AnyPath | None = None, margin: float | None = None) -> Comparison:
     """Compare each entry with the first run's entry of the same name, or else with the first run's first entry.
 
     A submission's file, or the name of one of our rows, can stand for a run, and a sweep stands for its jobs. Suites
-    are compared on each track that all have, and by their scores if that is every track.
+    are compared on each track that all have, and by their scores if that is every track. Profiles are compared by
+    ability, and an ability is `worse` if the whole interval of its difference is below minus `margin` (default: 0).
     """
     require(runs, "Name the runs to compare.")
+    require(margin is None or 0 <= margin < 1, f"The margin can't be {margin}. Give a number from 0 to below 1.")
     sources = open_each(runs)
     tracks = _by_shared_track([on_tracks for _, on_tracks in sources])
     pairs = [pair for opened in tracks for pair in _pairs(opened, name_track=len(tracks) > 1)]
     labels = [label for label, _ in sources]
-    track_names = {opened[0].results.track for opened in tracks}
-    whole = [suite for suite in SUITES.values() if suite.scales.keys() == track_names]
-    differences = [difference for suite in whole for difference in _suite_differences(suite, pairs, labels)]
-    differences += [difference for pair in pairs for difference in _differences(*pair)]
-    notes = {pair[0].title: list(_cautions(*pair)) for pair in pairs}
+    suites = [run.suite for run in tracks[0]]
+    are_profiles = all(suite and suite.abilities for suite in suites)
+    require(are_profiles or margin is None, "Only profiles can fail for being worse. Name their folders or files.")
+    suite = suites[0] if all(other == suites[0] for other in suites) else None
+    require(suite or not are_profiles, "These profiles have different scales. Run them again with one jepagym.")
+    of_suite = list(_suite_differences(suite, pairs, labels)) if suite else []
+    differences = [*of_suite, *(difference for pair in pairs for difference in _differences(*pair))]
     require(differences, "These runs have no two models with figures to pair. Name another run.")
 
     folder = Path(out or Path("runs", "compare", short_key([os.fspath(run) for run in runs])))
-    shown = _headlines(differences)
+    shown = of_suite if are_profiles else _headlines(differences)
     header = [field.name for field in fields(Difference)]
     files.write(folder / "comparison.csv", csv_text([header, *map(astuple, differences)]))
     panels: dict[str, list[Interval]] = {}
@@ -87,6 +93,12 @@ def compare(*runs: AnyPath, out: AnyPath | None = None) -> Comparison:
         estimate = Interval(difference.model, difference.mean, _bounds(difference) or [difference.mean] * 2)
         panels.setdefault(str(Column(difference.metric, difference.step)), []).append(estimate)
     interval_panels(panels, "difference from its baseline").save(folder / "comparison")
+    if are_profiles:
+        tables = list(_ability_tables(shown, margin or 0, [note for pair in pairs for note in _cautions(*pair)]))
+        abilities = [difference for difference in shown if difference.metric != SUITE_SCORE]
+        worse = [difference for difference in abilities if _change(difference, margin or 0) == "worse"]
+        return Comparison(folder, differences, tables, worse)
+    notes = {pair[0].title: list(_cautions(*pair)) for pair in pairs}
     return Comparison(folder, differences, list(_tables(shown, notes)))
 
 
@@ -123,12 +135,15 @@ def _suite_differences(suite: Suite, pairs: list[tuple[Side, Side]], labels: lis
     sides: dict[tuple[str, str], tuple[dict[str, Items], dict[str, Items]]] = {}
     for model, baseline in pairs:
         ours, theirs = sides.setdefault((title(model), title(baseline)), ({}, {}))
-        ours[model.run.results.track] = model.ranked
-        theirs[model.run.results.track] = baseline.ranked
+        ours[model.run.results.track] = model.counted_by(suite)
+        theirs[model.run.results.track] = baseline.counted_by(suite)
     for titles, tracks in sides.items():
-        if (figure := suite_difference(suite, *tracks)) and figure.mean is not None:
-            low, high = figure.ci95 or (None, None)
-            yield Difference(*titles, "suite_score", None, figure.mean, low, high)
+        scores = suite_differences(suite, *tracks)
+        by_name = {ability.name.lower(): scores.tracks.get(track) for track, ability in suite.abilities.items()}
+        for name, score in {SUITE_SCORE: scores.total, **by_name}.items():
+            if score and score.mean is not None:
+                low, high = score.ci95 or (None, None)
+                yield Difference(*titles, name, None, score.mean, low, high)
 
 
 def _differences(model: Side, baseline: Side) -> Iterator[Difference]:
@@ -171,6 +186,31 @@ def _cautions(model: Side, baseline: Side) -> Iterator[str]:
     for side in (model, baseline):
         if side.entry.kind != "reference" and (reason := unfair(side.entry, side.run.results.track)):
             yield f"{side.title} is no fair rival: {reason}."
+
+
+def _change(difference: Difference, margin: float) -> str:
+    """By the mean, where there is no interval."""
+    low, high = _bounds(difference) or [difference.mean] * 2
+    return "worse" if high < -margin else "better" if low > margin else "no clear change"
+
+
+def _ability_tables(shown: list[Difference], margin: float, cautions: list[str]) -> Iterator[Table]:
+    notes = [
+        f"A change is clear if its whole interval is more than {margin:g} from zero. With one seed, the interval "
+        "leaves out how much training varies.",
+        *dict.fromkeys(cautions),
+    ]
+    for model, baseline in dict.fromkeys((difference.model, difference.baseline) for difference in shown):
+        rows = [
+            [
+                Cell(str(Column(difference.metric))),
+                figure_cell(Estimate(mean=difference.mean, ci95=_bounds(difference)), SUITE_SCORE, interval=True),
+                Cell(_change(difference, margin)),
+            ]
+            for difference in shown
+            if difference.model == model
+        ]
+        yield Table(f"{model} minus {baseline}", ["ability", "difference [95%]", "change"], rows, notes)
 
 
 def _tables(shown: list[Difference], notes: dict[str, list[str]]) -> Iterator[Table]:

@@ -1,6 +1,6 @@
 """`jepagym leaderboard`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from jepagym.core.files import is_litter
 from jepagym.leaderboards.ranking import Board, VerifiedSubmission, boards
 from jepagym.leaderboards.site import pages
 from jepagym.leaderboards.suite_board import SuiteBoard, VerifiedSuite
-from jepagym.leaderboards.suites import SEQUENCES, SUITES
+from jepagym.leaderboards.suites import PROFILE, READABLE_SUITES, SUITES
 from jepagym.leaderboards.tables import Table
 
 Checked = TypeVar("Checked", VerifiedSubmission, VerifiedSuite)
@@ -46,7 +46,7 @@ def leaderboard(
     """Verify and rank submissions, given as files or folders, among our own results for the same tracks and suites.
 
     A bad file is set aside in `refused`, and the others still rank. With no sources, all our results are shown.
-    `plot` is a picture file for the sequence suite's scores against FLOPs.
+    `plot` is a picture file for the profiles' suite scores against FLOPs.
     """
     named = list(dict.fromkeys(path.resolve() for source in sources for path in _submissions(Path(source))))
     checked: dict[Path, VerifiedSubmission | VerifiedSuite] = {}
@@ -68,7 +68,7 @@ def leaderboard(
 
     tracks = {part.submission.track for part in _by_track(checked)}
     suites = {verified.suite.name for verified in checked.values() if isinstance(verified, VerifiedSuite)}
-    folders = tracks | {f"{name}_suite" for name, suite in SUITES.items() if tracks & suite.scales.keys()}
+    folders = folders_with(tracks)
     for path in (path.resolve() for path in _submissions(OUR_RESULTS) if not sources or path.parent.name in folders):
         ours = checked.pop(path, None) or check(path)
         if ours is None:
@@ -97,6 +97,11 @@ def leaderboard(
     return result
 
 
+def folders_with(tracks: Collection[str]) -> list[str]:
+    """Those of our results that have rows on these tracks, the suites' first."""
+    return [*(f"{name}_suite" for name, suite in READABLE_SUITES.items() if suite.scales.keys() & tracks), *tracks]
+
+
 def _write_if_changed(path: Path, content: bytes) -> None:
     if not path.is_file() or path.read_bytes() != content:
         files.write(path, content)
@@ -115,7 +120,8 @@ def _each_once(submissions: Iterable[Checked]) -> list[Checked]:
 def _suite_boards(checked: dict[Path, VerifiedSubmission | VerifiedSuite]) -> Iterator[SuiteBoard]:
     submissions = _each_once(verified for verified in checked.values() if isinstance(verified, VerifiedSuite))
     for suite in SUITES.values():
-        if of_suite := [verified for verified in submissions if verified.suite == suite]:
+        of_suite = [verified for verified in submissions if verified.suite == suite]
+        if of_suite or suite.abilities:  # which has its simple rules to show
             yield SuiteBoard(suite, of_suite)
 
 
@@ -131,8 +137,8 @@ def _pictures(result: Leaderboard) -> Iterator[tuple[str, bytes]]:
 def _plot(result: Leaderboard, path: Path) -> None:
     from jepagym.benchmarks.reports.suite_plot import score_against_flops  # here, since Matplotlib is slow to load
 
-    rows = [verified.row for board in result.suites if board.suite == SEQUENCES for verified in board.submissions]
-    require(rows, "--plot shows the sequence suite, and none of these files is a submission to it. Leave it out.")
+    rows = [verified.row for board in result.suites if board.suite == PROFILE for verified in board.submissions]
+    require(rows, "--plot shows the profile suite, and none of these files is a submission to it. Leave it out.")
     score_against_flops(rows, path)
 
 

@@ -1,15 +1,19 @@
 """The command that repeats one entry of a run, for its submission."""
 
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jepagym.benchmarks.models.descriptions import BUILT_IN
 from jepagym.benchmarks.store.run_folder import Run, read_config
 from jepagym.core.recipes import as_flag
 from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.submission import Submission
+from jepagym.leaderboards.suites import PROFILE
 
 LONGEST = 2000
+RUN = re.compile(r"jepagym run --track \w+ (?P<recipe>.+) --seeds [\d ]+", re.DOTALL)
 
 
 def command_of(run: Run, entry: Entry) -> str | None:
@@ -30,6 +34,23 @@ def command_of(run: Run, entry: Entry) -> str | None:
             words += [flag, *(as_flag(key, _public(value)) for key, value in pairs.items())]
     command = shlex.join([*words, "--seeds", *map(str, entry.seeds)])
     return command if len(command) <= LONGEST else None
+
+
+def recipe_of(command: str | None) -> str | None:
+    """The flags of a track's command that all tracks of a profile must share."""
+    match = RUN.fullmatch(command or "")
+    return match and match["recipe"]
+
+
+def suite_command(parts: Sequence[Submission]) -> str | None:
+    """The command that gives all tracks of a profile on the official test, if one does."""
+    first = parts[0]
+    recipe = recipe_of(first.command)
+    shared = {(recipe_of(part.command), tuple(part.entry.seeds)) for part in parts}
+    if recipe is None or len(shared) > 1 or first.preset != PROFILE.preset:
+        return None
+    seeds = " ".join(map(str, first.entry.seeds))
+    return f"jepagym suite {recipe.replace(f' --preset {PROFILE.preset}', '', 1)} --seeds {seeds}"
 
 
 def _model_flags(config: dict[str, Any], entry: Entry) -> Iterator[str]:

@@ -1,10 +1,10 @@
 """`jepagym run`."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, Self, overload
 
 from jepagym.benchmarks import migrations, workers
 from jepagym.benchmarks.commands.available import available
@@ -22,6 +22,10 @@ from jepagym.worldmodels import ALIASES
 class DryRun:
     settings: list[Setting]
     text: str  # as `config` reads it
+
+    @classmethod
+    def of(cls, config: RunConfig, uses: Sequence[Use]) -> Self:
+        return cls(list(listed(uses)), recipe_text(config, uses))
 
 
 @overload
@@ -75,7 +79,7 @@ def _dry_run(config: RunConfig, path: Path | None) -> DryRun:
     require(path is None or not path.exists(), f"{path} exists already. Delete it, or name another file.")
     uses = _uses(config)
     recipes.require_read(config.settings, uses)
-    result = DryRun(list(listed(uses)), recipe_text(config, uses))
+    result = DryRun.of(config, uses)
     if path is not None:
         files.write(path, result.text)
     return result

@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jepagym.benchmarks.catalogue import track_names
 from jepagym.benchmarks.commands import leaderboard
+from jepagym.benchmarks.commands.suite_rows import with_own_scales
 from jepagym.benchmarks.commands.verify import check, verify
-from jepagym.benchmarks.store.readouts import ItemValues, RunReadouts, read_readouts
+from jepagym.benchmarks.store.readouts import RunReadouts, read_readouts
 from jepagym.benchmarks.store.results import read_submission
 from jepagym.benchmarks.store.run_folder import RESULTS, AnyPath, Run, open_run
 from jepagym.benchmarks.store.suite_folder import is_suite, open_suite
@@ -22,7 +21,7 @@ from jepagym.core.errors import require, unknown
 from jepagym.leaderboards.ranking import VerifiedSubmission
 from jepagym.leaderboards.schema import Conditions, Results
 from jepagym.leaderboards.suite_board import VerifiedSuite
-from jepagym.leaderboards.suites import SUITES, SuiteSubmission
+from jepagym.leaderboards.suites import Suite, SuiteSubmission
 
 
 @dataclass(frozen=True)
@@ -33,17 +32,13 @@ class Scored:
     results: Results
     source: Run | VerifiedSubmission
     varied: Mapping[str, Any] = field(default_factory=dict)  # for a sweep's job, its point of the grid
+    suite: Suite | None = None  # of which it is a part, with the scales of its test
 
     @cached_property
     def readouts(self) -> RunReadouts:
-        """A submission has only the metrics that follow from its evidence."""
         if isinstance(self.source, Run):
             return read_readouts(self.source)
-        items = self.source.items
-        name = self.results.entries[0].name
-        if items is None:
-            return RunReadouts(np.empty((0, 1), np.int64), [], {name: ItemValues(None, {})})
-        return RunReadouts(items.clusters, items.steps, {name: ItemValues(None, items.summaries)})
+        return RunReadouts.of(self.source, self.results.entries[0].name)
 
 
 def open_scored(givens: Sequence[AnyPath]) -> list[Scored]:
@@ -106,9 +101,15 @@ def _from_path(given: AnyPath) -> Iterator[Scored]:
     if Path(given).suffix.lower() == ".json" and not Path(given).is_dir():
         verified = verify(given)
         for part in verified.tracks if isinstance(verified, VerifiedSuite) else [verified]:
-            yield _of_verified(os.fspath(given), part)
-        return
-    for run in map(open_run, open_suite(given).runs.values() if is_suite(given) else [given]):
+            suite = verified.row.suite if isinstance(verified, VerifiedSuite) else None
+            yield replace(_of_verified(os.fspath(given), part), suite=suite)
+    elif is_suite(given):
+        opened = open_suite(given)
+        runs = {track: open_run(run) for track, run in opened.runs.items()}
+        suite = with_own_scales(opened.suite, runs)
+        yield from (Scored(str(run.folder), run.results, run, suite=suite) for run in runs.values())
+    else:
+        run = open_run(given)
         yield Scored(str(run.folder), run.results, run)
 
 
@@ -116,15 +117,16 @@ def _ours(given: AnyPath, tracks: Sequence[str]) -> list[Scored]:
     track, name = _split(given)
     require(track or tracks, f"{name} has no results.json. Name a finished run, or one of our rows as TRACK/NAME.")
     wanted = [track] if track else tracks
-    found = []
+    found: list[Scored] = []
     names = []
-    folders = [*wanted, *(f"{suite.name}_suite" for suite in SUITES.values() if suite.scales.keys() & set(wanted))]
+    folders = leaderboard.folders_with(wanted)
     for path in (path for folder in folders for path in sorted((leaderboard.OUR_RESULTS / folder).glob("*.json"))):
         whole = read_submission(path)
         for submission in whole.tracks if isinstance(whole, SuiteSubmission) else [whole]:
             if submission.track in wanted:
                 names.append(submission.name)
-                if submission.name == name:
+                is_found = any(scored.results.track == submission.track for scored in found)
+                if submission.name == name and not is_found:
                     found.append(_of_verified("jepagym's leaderboard", check(submission)))
     if not found:
         raise unknown(f"folder with a results.json, or row of ours on {', '.join(wanted)}:", name, sorted(set(names)))

@@ -13,7 +13,7 @@ from jepagym.leaderboards.provenance import Provenance, joined
 from jepagym.leaderboards.schema import Entry, MetricEstimate
 from jepagym.leaderboards.submission import PackedEvidence
 
-POOLED = ("name", "kind", "seeds", "metrics", "unavailable", "notes", "diagnostics", "provenance")
+POOLED = ("name", "kind", "seeds", "metrics", "unavailable", "notes", "diagnostics", "untrained", "provenance")
 NOT_ONE_MODEL = "These runs differ in more than their seeds ({}), so they are not one model. Submit them one by one."
 
 
@@ -57,8 +57,9 @@ def _evidence(entry: Entry, values: ItemValues) -> Iterator[Evidence]:
     """An entry taken apart into its seeds again."""
     budget = {name: getattr(entry, name) for name in Entry.model_fields if name not in POOLED}
     for place, seed in enumerate(entry.seeds):
+        untrained = entry.untrained[place] if entry.untrained else None
         yield Evidence(
-            ModelInfo(entry.name, seed, entry.kind, budget=budget, notes=entry.notes),
+            ModelInfo(entry.name, seed, entry.kind, budget=budget, notes=entry.notes, untrained=untrained),
             {name: summary[place] for name, summary in values.summaries.items()},
             None if values.evidence is None else values.evidence[place],
             {

@@ -44,8 +44,9 @@ def verified_once(path: Path) -> VerifiedSubmission | VerifiedSuite:
 def _record(verified: VerifiedSubmission | VerifiedSuite) -> Record:
     if isinstance(verified, VerifiedSubmission):
         return Record(tracks=[_findings(verified)])
+    row = verified.row
     tracks = list(map(_findings, verified.tracks))
-    return Record(tracks=tracks, suite_score=verified.row.score, suite_unranked=verified.row.unranked)
+    return Record(tracks=tracks, suite_score=row.score, suite_unranked=row.unranked)
 
 
 def _findings(verified: VerifiedSubmission) -> Findings:
@@ -61,5 +62,8 @@ def _restored(submission: Submission | SuiteSubmission, record: Record) -> Verif
     if isinstance(submission, Submission):
         return tracks[0]
     assert record.suite_score is not None
-    row = SuiteRow(parts[0].name, record.suite_score, {part.track: part.entry for part in parts}, record.suite_unranked)
-    return VerifiedSuite(submission, suite_named(submission.suite, submission.version), row, tracks)
+    suite = suite_named(submission.suite, submission.version)
+    entries = {part.track: part.entry for part in parts}
+    scored = suite.on(submission.scales)
+    row = SuiteRow(parts[0].name, scored, record.suite_score, entries, record.suite_unranked)
+    return VerifiedSuite(submission, suite, row, tracks)

@@ -1,17 +1,17 @@
 """`jepagym verify`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jepagym.benchmarks.catalogue import track_named
+from jepagym.benchmarks.commands.suite_rows import UNRANKED_PRESETS, submitted_row
 from jepagym.benchmarks.config import optional_path
 from jepagym.benchmarks.metrics.bootstrap import stacked
 from jepagym.benchmarks.metrics.pooling import pool
-from jepagym.benchmarks.metrics.suite_score import suite_score
 from jepagym.benchmarks.store.results import read_submission
 from jepagym.benchmarks.store.run_folder import AnyPath
 from jepagym.benchmarks.track import EvalSet, Track, Values
@@ -20,7 +20,7 @@ from jepagym.leaderboards.ranking import Items, VerifiedSubmission, unfair
 from jepagym.leaderboards.schema import Conditions, Estimate, MetricEstimate
 from jepagym.leaderboards.submission import Submission
 from jepagym.leaderboards.suite_board import SuiteRow, VerifiedSuite, suite_table
-from jepagym.leaderboards.suites import Suite, SuiteSubmission, mixed_code, over_budget, suite_named
+from jepagym.leaderboards.suites import Scale, Suite, SuiteSubmission, suite_named
 from jepagym.leaderboards.tables import Cell, Column, Table
 
 TOLERANCE = {"lpips": 1e-3, "ssim": 1e-6}  # floats round differently between machines; the other figures are exact
@@ -87,7 +87,7 @@ def check(
         recomputed=list(found),
         score=found[eval_set.ranked].mean if eval_set.ranked else None,
         unranked=_unranked(submission, track, missing),
-        curve=np.mean(curves, axis=0).tolist() if curves else (),
+        curve=np.mean(curves, axis=0).tolist() if curves else [],
         items=items,
         data_note=track.data_note(submission),
     )
@@ -139,14 +139,18 @@ def check_suite(submission: SuiteSubmission) -> VerifiedSuite:
             submissions.append(check(part))
         except InputError as error:
             raise InputError(f"tracks.{place}: {error}") from None
-    row = suite_row(suite, submissions)
-    recomputed = MetricEstimate(**dict(row.score.total or Estimate()))
-    list(_compare("score", MetricEstimate(**dict(submission.score)), recomputed, prefix=""))
+    row = suite_row(suite, submissions, submission.scales)
+    figures: dict[str, tuple[Estimate | None, Estimate | None]] = {"score": (submission.score, row.score.total)}
+    for track in submission.track_scores.keys() | suite.abilities.keys():
+        figures[f"track_scores.{track}"] = (submission.track_scores.get(track), row.score.tracks.get(track))
+    for name, pair in figures.items():
+        stated, found = (MetricEstimate(**dict(figure or Estimate())) for figure in pair)
+        list(_compare(name, stated, found, prefix=""))
     return VerifiedSuite(submission, suite, row, submissions)
 
 
-def suite_row(suite: Suite, submissions: Sequence[VerifiedSubmission]) -> SuiteRow:
-    """From one model's checked submission on each track."""
+def suite_row(suite: Suite, submissions: Sequence[VerifiedSubmission], scales: Mapping[str, Scale] | None) -> SuiteRow:
+    """From one model's checked submission on each track. `scales` are those of a test that is not the official one."""
     parts = [verified.submission for verified in submissions]
     require(
         sorted(part.track for part in parts) == sorted(suite.scales),
@@ -155,17 +159,17 @@ def suite_row(suite: Suite, submissions: Sequence[VerifiedSubmission]) -> SuiteR
     )
     models = {(part.name, part.authors, suite.model(part.entry)) for part in parts}
     require(len(models) == 1, "Its tracks are of different models, names or authors. Submit one suite's folder.")
-    entries = {part.track: part.entry for part in parts}
-    score = suite_score(
-        suite, {verified.submission.track: verified.items for verified in submissions if verified.items}
-    )
-    reasons = (f"{verified.unranked} ({verified.submission.track})" for verified in submissions if verified.unranked)
-    return SuiteRow(parts[0].name, score, entries, next(reasons, None) or mixed_code(entries) or over_budget(entries))
+    changed = [part.track for part in parts if part.changes and part.track in suite.abilities]
+    require(not changed, f"The world of {', '.join(changed)} is changed, and a profile's are fixed. Run it again.")
+    require(scales is None or scales.keys() == suite.scales.keys(), "scales must have each track. Submit it again.")
+    row = submitted_row(suite.on(scales), submissions, has_own_scales=scales is not None)
+    require(row.score.total, "Its test is too small to give a figure on each track. Raise --episodes or --horizon.")
+    return row
 
 
 def checks_table(verified: VerifiedSubmission | VerifiedSuite) -> Table:
     if isinstance(verified, VerifiedSuite):
-        table = suite_table(verified.suite, [verified.row], verified.titles)
+        table = suite_table(verified.row.suite, [verified.row], verified.titles)
         return Table(f"{table.title}: it passes", table.columns[1:], [row[1:] for row in table.rows], table.notes)
     submission = verified.submission
     rows = []
@@ -209,8 +213,8 @@ def _close(first: float | list[float] | None, second: float | list[float] | None
 
 
 def _unranked(submission: Submission, track: Track, missing: list[str]) -> str | None:
-    if submission.preset == "smoke":
-        return "a smoke run"
+    if submission.preset in UNRANKED_PRESETS:
+        return UNRANKED_PRESETS[submission.preset]
     if submission.split != "test":
         return "scored on val"
     return track.why_unofficial(submission) or (

@@ -3,42 +3,49 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jepagym.benchmarks.metrics.bootstrap import Floats
 from jepagym.benchmarks.metrics.pooling import Resampled, estimates_of
 from jepagym.leaderboards.ranking import Items
-from jepagym.leaderboards.schema import Estimate
 from jepagym.leaderboards.suites import Scale, Suite, SuiteScore
 
 
 def suite_score(suite: Suite, tracks: Mapping[str, Items]) -> SuiteScore:
     """Each track's figure is rescaled and clipped, in the data and in every resample of its episodes and seeds."""
     by_track = _rescaled_tracks(suite, tracks)
-    figures = {track: rescaled.figure() for track, rescaled in by_track.items()}
-    return SuiteScore(_mean(by_track).figure() if len(figures) == len(suite.scales) else None, figures)
+    return SuiteScore(
+        _mean(by_track).figure() if len(by_track) == len(suite.scales) else None,
+        {track: rescaled.figure() for track, rescaled in by_track.items()},
+        {track: counted_metric(tracks[track]).figure() for track in by_track},
+    )
 
 
-def suite_difference(suite: Suite, model: Mapping[str, Items], baseline: Mapping[str, Items]) -> Estimate | None:
-    """One score less another, paired by episode. None if either lacks a track."""
+def suite_differences(suite: Suite, model: Mapping[str, Items], baseline: Mapping[str, Items]) -> SuiteScore:
+    """One model's scores less another's, paired by episode, on the tracks that both have."""
     ours = _rescaled_tracks(suite, model)
     theirs = _rescaled_tracks(suite, baseline, first_stream=len(suite.scales))
-    if min(len(ours), len(theirs)) < len(suite.scales):
-        return None
-    return _mean(ours).less(_mean(theirs), same_seeds=False).figure()
+    tracks = {track: ours[track].less(theirs[track], same_seeds=False).figure() for track in ours if track in theirs}
+    if len(tracks) < len(suite.scales):
+        return SuiteScore(None, tracks, {})
+    return SuiteScore(_mean(ours).less(_mean(theirs), same_seeds=False).figure(), tracks, {})
+
+
+def counted_metric(items: Items, stream: int = 0) -> Resampled:
+    """Of the first metric, which is the one that a suite counts."""
+    name, values = next(iter(items.summaries.items()))
+    return estimates_of(name, values, items.clusters, stream)[0]
 
 
 def _rescaled_tracks(suite: Suite, tracks: Mapping[str, Items], first_stream: int = 0) -> dict[str, Resampled]:
-    """Each track's seeds are drawn from a stream of their own."""
+    """Each track's seeds are drawn from a stream of their own. A track is left out if its test gave no figure."""
     by_track = {}
     for stream, (track, scale) in enumerate(suite.scales.items(), first_stream):
-        if track in tracks:
-            name, values = next(iter(tracks[track].summaries.items()))  # the ranked metric comes first
-            ranked = estimates_of(name, values, tracks[track].clusters, stream)[0]
+        figure = counted_metric(tracks[track], stream) if track in tracks else Resampled()
+        if figure.mean is not None:
             by_track[track] = Resampled(
-                float(_rescaled(ranked.mean or 0, scale)),
-                None if ranked.resamples is None else _rescaled(ranked.resamples, scale),
-                _rescaled(ranked.per_seed or [], scale).tolist(),
+                scale.score(figure.mean),
+                None if figure.resamples is None else _rescaled(figure.resamples, scale),
+                [scale.score(seed) for seed in figure.per_seed or []],
             )
     return by_track
 
@@ -53,5 +60,5 @@ def _mean(by_track: Mapping[str, Resampled]) -> Resampled:
     )
 
 
-def _rescaled(values: ArrayLike, scale: Scale) -> Floats:
-    return np.asarray(np.clip(np.subtract(values, scale.floor) / (scale.oracle - scale.floor), 0, 1))
+def _rescaled(values: Floats, scale: Scale) -> Floats:
+    return np.asarray(np.clip((values - scale.floor) / (scale.oracle - scale.floor), 0, 1))

@@ -32,6 +32,10 @@ def _static(name: str) -> Markup:
     return Markup(resources.files("jepagym.leaderboards").joinpath("static", name).read_text(encoding="utf-8"))
 
 
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
 def render_report(
     folder: Path,
     results: Results,
@@ -52,7 +56,7 @@ def render_report(
         "plots": plots,
         "command": read_command(folder),
     }
-    return _templates().get_template(template).render(values)
+    return render(template, **values)
 
 
 def _best_first(table: Table, results: Results) -> Table:

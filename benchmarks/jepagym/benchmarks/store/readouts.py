@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from jepagym.benchmarks.metrics.bootstrap import Floats
 from jepagym.benchmarks.store.run_folder import READOUTS, Run
 from jepagym.core.errors import InputError, require
 from jepagym.core.files import atomic
+from jepagym.leaderboards.ranking import VerifiedSubmission
 
 FORMAT_VERSION = 1
 EVIDENCE = "readouts"
@@ -32,6 +33,15 @@ class RunReadouts:
     clusters: NDArray[np.int64]
     steps: Sequence[int]
     entries: Mapping[str, ItemValues]
+
+    @classmethod
+    def of(cls, verified: VerifiedSubmission, name: str) -> Self:
+        """A submission has only the metrics that follow from its evidence."""
+        items = verified.items
+        evidence = verified.submission.evidence
+        if items is None or evidence is None:
+            return cls(np.empty((0, 1), np.int64), [], {name: ItemValues(None, {})})
+        return cls(items.clusters, items.steps, {name: ItemValues(evidence.unpack(), items.summaries)})
 
 
 def write_readouts(folder: Path, readouts: RunReadouts) -> None:

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jepagym.benchmarks.store.run_folder import CONFIG, RESULTS, AnyPath, Run, open_run, read_config
+from jepagym.leaderboards.profile import Profile
 from jepagym.leaderboards.suite_board import SuiteRow
 from jepagym.leaderboards.suites import Suite, suite_named
 from jepagym.leaderboards.tables import Table
 
 SCORES = "suite.json"
+MARKDOWN = "suite.md"
+PAGE = "profile.html"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class SuiteRun:
     runs: Mapping[str, Run]  # of the tracks that have finished
     rows: Sequence[SuiteRow] = ()
     tables: Sequence[Table] = field(default=(), repr=False)
+    profiles: Sequence[Profile] = field(default=(), repr=False)  # one for each row, if the suite has abilities
 
     def __fspath__(self) -> str:
         return str(self.folder)

@@ -9,7 +9,6 @@ from jepagym.benchmarks.store.run_folder import Run
 from jepagym.benchmarks.store.sweep_folder import point_name, value_text
 from jepagym.benchmarks.sweeps.jobs import Grid
 from jepagym.leaderboards.schema import Entry, MetricEstimate
-from jepagym.leaderboards.strengths import best_rule
 from jepagym.leaderboards.tables import Cell, Column, Table, headline_columns
 
 
@@ -25,8 +24,13 @@ class Point:
         """The models, and beside them the best rule without learning, which a world's dial can move too."""
         entries = self.run.results.entries if self.run else []
         yield from ((entry.name, entry) for entry in entries if entry.kind != "reference")
-        if rule := best_rule(entries):
-            yield "best rule without learning", rule
+        rules = [entry for entry in entries if entry.kind == "reference" and entry.name != "oracle"]
+        if scored := [rule for rule in rules if _accuracy(rule) is not None]:
+            yield "best rule without learning", max(scored, key=lambda rule: _accuracy(rule) or 0)
+
+
+def _accuracy(entry: Entry) -> float | None:
+    return (entry.metrics.get("event_accuracy") or MetricEstimate()).mean
 
 
 def table(grid: Grid, points: Sequence[Point], title: str) -> Table:

@@ -10,12 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jepagym.leaderboards.columns import explain
 from jepagym.leaderboards.glossary import REFERENCE_ROWS, words_for
 from jepagym.leaderboards.metrics import METRICS, Metric, about, place
-from jepagym.leaderboards.ranking import Board, VerifiedSubmission, group_table
-from jepagym.leaderboards.schema import Entry
+from jepagym.leaderboards.profile import leaders_of
+from jepagym.leaderboards.ranking import Board, group_table
 from jepagym.leaderboards.site import charts, entries, tables
-from jepagym.leaderboards.strengths import Strengths, strengths
-from jepagym.leaderboards.suite_board import SuiteBoard
-from jepagym.leaderboards.suites import MOST_FLOPS
+from jepagym.leaderboards.suite_board import SuiteBoard, VerifiedSuite
+from jepagym.leaderboards.suites import FEWEST_SEEDS, MOST_FLOPS
 
 
 def pages(
@@ -33,6 +32,7 @@ def pages(
     pictures = pictures or {}
     styles = charts.styles(boards, suites)
     wholes = [whole for suite in suites for whole in suite.submissions]
+    profiles = [whole for whole in wholes if whole.suite.abilities]
     whole_of = {part.checksum: whole for whole in wholes for part in whole.tracks}
     templates = Environment(loader=PackageLoader("jepagym.leaderboards"), autoescape=True, undefined=StrictUndefined)
     templates.globals |= {"boards": boards, "pictures": pictures, "root": "", "explain": explain}
@@ -46,8 +46,9 @@ def pages(
         for suite_board in suites
     ]
     site: dict[str, str | bytes] = {
-        "index.html": page("index", rankings=rankings),
-        "strengths.html": page("strengths", strengths=_strengths(boards)),
+        "index.html": page(
+            "index", rankings=rankings, fewest_seeds=FEWEST_SEEDS, without_profile=_without_profile(boards, profiles)
+        ),
         "glossary.html": page("glossary", models=descriptions, metrics=METRICS.values()),
         "submit.html": page("submit", most_flops=MOST_FLOPS),
     }
@@ -75,6 +76,9 @@ def pages(
             described = entries.described(verified, whole_of.get(verified.checksum), descriptions)
             site[verified.page] = page("entry", root="../", **described)
             site[entries.file_path(verified)] = verified.submission.model_dump_json(indent=1)
+    leaders = leaders_of((whole.row.name, whole.row.score.tracks) for whole in profiles if not whole.row.unranked)
+    for whole in profiles:
+        site[whole.page] = page("profile", root="../", **entries.described_profile(whole, leaders, descriptions))
     site |= {entries.file_path(whole): whole.submission.model_dump_json(indent=1) for whole in wholes}
     site |= {f"worlds/{name}.gif": picture for name, picture in pictures.items()}
     return site | dict(_static())
@@ -92,14 +96,12 @@ def _metrics(board: Board) -> list[Metric]:
     return [about(name) for name in sorted(names, key=place)]
 
 
-def _strengths(boards: Sequence[Board]) -> Strengths:
-    """A model is the submissions that share a name and authors. Only our own reference rows set the scale."""
-
-    def named(verified: VerifiedSubmission) -> tuple[str, Entry]:
-        submission = verified.submission
-        entry = submission.entry.model_copy(update={"kind": "reference" if verified.reference else "model"})
-        return submission.name + (f" ({submission.authors})" if submission.authors else ""), entry
-
-    return strengths(
-        {board.track: [named(verified) for group in board.groups() for verified in group] for board in boards}
-    )
+def _without_profile(boards: Sequence[Board], profiles: Sequence[VerifiedSuite]) -> dict[str, list[Board]]:
+    """Each model that predicts frames on some track and has no profile, with the boards that it is on."""
+    profiled = {whole.submission.tracks[0].entry.name for whole in profiles}
+    models: dict[str, list[Board]] = {}
+    for board in boards:
+        entries_there = [verified.submission for verified in board.submissions if not verified.reference]
+        for name in {submission.entry.name for submission in entries_there if submission.task == "forecast"} - profiled:
+            models.setdefault(name, []).append(board)
+    return dict(sorted(models.items()))

@@ -1,4 +1,4 @@
-"""Each entry's page, and its file."""
+"""The page of each entry and of each profile, and their files."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 from jepagym.leaderboards.glossary import words_for
 from jepagym.leaderboards.metrics import about, place
+from jepagym.leaderboards.profile import Leader, profile_of
 from jepagym.leaderboards.ranking import VerifiedSubmission
 from jepagym.leaderboards.schema import Entry
 from jepagym.leaderboards.suite_board import VerifiedSuite
@@ -25,12 +26,32 @@ def described(
         "verified": verified,
         "submission": verified.submission,
         "file": file_path(verified),
-        "stem": re.sub(r"[^\w+-]+", "_", verified.submission.name).strip("_")[:60] or "model",
+        "stem": _stem(verified.submission.name),
+        "profile_page": whole and whole.page,
         "suite_file": whole and file_path(whole),
         "figures": _figures(verified),
         "budget": _budget(entry),
         "models": words_for([entry.name], descriptions),
     }
+
+
+def described_profile(
+    whole: VerifiedSuite, leaders: Mapping[str, Leader], descriptions: Mapping[str, str]
+) -> dict[str, Any]:
+    first = whole.submission.tracks[0]
+    return {
+        "submission": first,
+        "profile": profile_of(whole.row, leaders),
+        "links": {part.submission.track: f"../{part.page}" for part in whole.tracks},
+        "command": whole.submission.command,
+        "file": file_path(whole),
+        "stem": _stem(first.name),
+        "models": words_for([first.entry.name], descriptions),
+    }
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "_", name).strip("_")[:60] or "model"
 
 
 def _figures(verified: VerifiedSubmission) -> Table:

@@ -93,6 +93,12 @@ def survival(right: Flags) -> NDArray[np.float64]:
     return np.logical_and.accumulate(right, axis=1).sum(axis=1, dtype=np.float64)
 
 
+def weighted_means(values: NDArray[Any], steps: Flags) -> NDArray[np.float64]:
+    """For each row, over those steps, with step t weighted by 1/t, so each doubling of the horizon counts alike."""
+    weights = steps / np.arange(1, values.shape[1] + 1)
+    return np.asarray((weights * values).sum(axis=1) / np.where(steps.any(axis=1), weights.sum(axis=1), np.nan))
+
+
 def law_overlap(moves: Ints, odds: NDArray[np.float64]) -> NDArray[np.float64]:
     """For each row of outcomes, where -1 is illegal: the sum over legal patterns of the lesser of share and odds."""
     law = reduce(np.multiply.outer, [odds] * PATTERN_MOVES).ravel()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jepagym.benchmarks.metrics.bootstrap import Floats
-from jepagym.benchmarks.tasks.forecast.event_metrics import EventValues, SameEvent, survival
+from jepagym.benchmarks.tasks.forecast.event_metrics import EventValues, SameEvent, survival, weighted_means
 from jepagym.envs.billiards import COLLISION, PARTS, Billiards
 from jepagym.envs.world import FactorWorld, Flags, Ints
 
@@ -30,7 +30,7 @@ class OnCourse(SameEvent):
         parts = world.parts(episodes)
         by_episode: dict[str, Floats] = {}
         for metric, steps in {"on_course": np.ones_like(has_collided), "free_flight": ~has_collided}.items():
-            means = _weighted_means(shares, steps)
+            means = weighted_means(shares, steps)
             by_episode |= {of_part(metric, part): np.where(parts == part, means, np.nan) for part in PARTS}
         by_episode["survival"] = np.where(parts == "seen", survival(right), np.nan)
         return EventValues(right, {"on_course": np.where(parts[:, None] == "seen", shares, np.nan)}, by_episode)
@@ -56,9 +56,3 @@ def first_errors(world: Billiards, episodes: Ints, readouts: NDArray[Any], event
     recent = np.maximum(contacts[:, :-1], contacts[:, 1:])
     kinds = np.where(astray, recent, -1).max(axis=-1)
     return np.asarray(kinds[np.arange(len(kinds)), astray.any(axis=-1).argmax(axis=1)], np.int64)
-
-
-def _weighted_means(values: Floats, steps: Flags) -> Floats:
-    """Over those steps, with step t weighted by 1/t, so that each doubling of the horizon counts alike."""
-    weights = steps / np.arange(1, values.shape[1] + 1)
-    return np.asarray((weights * values).sum(axis=1) / np.where(steps.any(axis=1), weights.sum(axis=1), np.nan))

@@ -12,13 +12,11 @@ from jepagym.benchmarks.evidence import Row
 from jepagym.benchmarks.reports import pictures
 from jepagym.benchmarks.reports.page import render_report
 from jepagym.benchmarks.reports.plots import Line, Plot, line_panels, strip_pages
-from jepagym.benchmarks.store.run_folder import Run
 from jepagym.benchmarks.tasks.forecast import tables
 from jepagym.benchmarks.tasks.forecast.curves import by_window, curve_band, mean_curve
 from jepagym.benchmarks.tasks.forecast.eval_set import ForecastEvalSet
 from jepagym.benchmarks.tasks.forecast.explainer import Explainer
 from jepagym.benchmarks.tasks.forecast.findings import findings, share, why_it_failed
-from jepagym.benchmarks.tasks.forecast.neighbours import neighbours
 from jepagym.benchmarks.tasks.forecast.samples import RolloutSample, small
 from jepagym.core import files
 from jepagym.core.errors import printable
@@ -27,8 +25,7 @@ from jepagym.envs.world import ChanceWorld, Frames, SpliceWorld
 from jepagym.leaderboards.curves import SMOOTHING, smoothing_windows
 from jepagym.leaderboards.glossary import NO_FLOORS
 from jepagym.leaderboards.metrics import about
-from jepagym.leaderboards.schema import Entry, MetricEstimate, Results
-from jepagym.leaderboards.strengths import strengths
+from jepagym.leaderboards.schema import MetricEstimate, Results
 from jepagym.leaderboards.tables import Table, label
 
 SAMPLE_BYTES = 5_000_000  # for all of a report's samples, so that it stays under 10 MB
@@ -84,7 +81,6 @@ def render(results: Results, explainer: Explainer, rows: Sequence[Row], folder: 
         ]
     if strips:
         files.write(folder / "pictures" / "rollouts.pdf", strip_pages(strips))
-    by_track, others = _by_track(results, neighbours(folder, results))
     return render_report(
         folder,
         results,
@@ -98,8 +94,6 @@ def render(results: Results, explainer: Explainer, rows: Sequence[Row], folder: 
         share=share,
         by_chance=isinstance(eval_set.world, ChanceWorld),
         wrong_means=explainer.wrong_means,
-        strengths=strengths(by_track),
-        others=others,
     )
 
 
@@ -129,22 +123,6 @@ def _action_text(action: NDArray[Any]) -> str:
         return f"action {action}"
     values = " ".join(f"{value:.2g}" for value in action[:ACTION_VALUES])
     return f"action {values}{' ...' if len(action) > ACTION_VALUES else ''}"
-
-
-def _by_track(results: Results, runs: list[Run]) -> tuple[dict[str, list[tuple[str, Entry]]], list[str]]:
-    """This run's entries, then those of the same models on other tracks, and where each of those was found."""
-    names = {entry.name for entry in results.entries if entry.kind != "reference"}
-    by_track = {results.track: results}
-    sources = []
-    for run in runs:
-        other = run.results
-        if other.track not in by_track and names & {entry.name for entry in other.entries}:
-            by_track[other.track] = other
-            sources.append(f"{other.track} in {run.folder.name}, {other.episodes} episodes to step {other.horizon}")
-    return {
-        track: [(entry.name, entry) for entry in found.entries if entry.name in names or entry.kind == "reference"]
-        for track, found in by_track.items()
-    }, sources
 
 
 def _curves(eval_set: ForecastEvalSet, rows: Sequence[Row], results: Results) -> dict[str, Plot]:

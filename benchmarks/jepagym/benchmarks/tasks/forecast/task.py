@@ -19,6 +19,7 @@ from jepagym.benchmarks.stages import StageStore
 from jepagym.benchmarks.store.run_folder import CURVES, REPORT
 from jepagym.benchmarks.tasks.forecast import report
 from jepagym.benchmarks.tasks.forecast.blame import Errors, choose_sample
+from jepagym.benchmarks.tasks.forecast.built_in import untrained_value
 from jepagym.benchmarks.tasks.forecast.curves import curve_rows
 from jepagym.benchmarks.tasks.forecast.diagnostics import diagnostics, faults
 from jepagym.benchmarks.tasks.forecast.eval_set import ForecastEvalSet, Scores
@@ -128,6 +129,8 @@ class ForecastTask(WorldTask):
                 rollouts = self._evaluator.roll_out(info, self._forecaster(loaded))
             if isinstance(self._forecaster(loaded), BlackForecaster):
                 info = replace(info, notes=[*info.notes, DRAWS_NOTHING])
+        if self.config.scores_untrained and isinstance(loaded.model, TrainedModel):
+            info = replace(info, untrained=untrained_value(self.track, self._evaluator.scorer, info, loaded.model))
         if self.has_splices and not isinstance(loaded.model, Predictions):
             with self._for_surprise(loaded) as model:
                 surprises = self._evaluator.surprises(info, model, self.device)

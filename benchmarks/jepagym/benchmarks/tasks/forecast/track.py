@@ -88,6 +88,10 @@ class ForecastTrack(WorldTrack):
         """A board's files have the same few, whose true events are kept."""
         return {}
 
+    def is_official(self, conditions: Conditions) -> bool:
+        size = (conditions.episodes, conditions.horizon)
+        return conditions.split == "test" and not conditions.changes and size == (OFFICIAL_EPISODES, self.world.horizon)
+
     def why_unofficial(self, submission: Submission) -> str | None:
         track = self.with_world(submission.changes)
         episodes = submission.episodes or 0
