@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from markdown import Extension, Markdown
+from markdown.postprocessors import Postprocessor
 from markdown.preprocessors import Preprocessor
 
 from jepagym import benchmarks
@@ -53,6 +54,17 @@ class WholeConfig(Use):
 class FromCode(Extension):
     def extendMarkdown(self, md: Markdown) -> None:
         md.preprocessors.register(PageWriter(md), "from_code", priority=100)  # before code blocks are set aside
+        md.postprocessors.register(FlagMarker(md), "flags", priority=0)
+
+
+class FlagMarker(Postprocessor):
+    """A browser may end a line after any hyphen. The style sheet forbids that inside the flags that this marks."""
+
+    def run(self, text: str) -> str:
+        def marked(code: re.Match[str]) -> str:
+            return re.sub(r"--[\w-]+", r'<span class="flag">\g<0></span>', code[0])
+
+        return re.sub(r"<code>[^<]*</code>", marked, text)
 
 
 class PageWriter(Preprocessor):

@@ -21,6 +21,14 @@ from tests.conftest import EXAMPLES, ROOT, TINY, TINY_FLAGS
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")])
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
+BROKEN_FLAGS = """() => [...document.querySelectorAll("code, code *")].flatMap(element => [...element.childNodes])
+    .filter(node => node.nodeType === Node.TEXT_NODE)
+    .flatMap(node => [...node.data.matchAll(/--[a-z-]+/g)].filter(flag => {
+        const range = new Range();
+        range.setStart(node, flag.index);
+        range.setEnd(node, flag.index + flag[0].length);
+        return new Set([...range.getClientRects()].map(box => box.top)).size > 1;
+    }).map(flag => flag[0]))"""
 
 
 def name_of(page):
@@ -149,6 +157,18 @@ def test_the_manuals_search_leads_to_the_flag_or_key_that_was_typed(manual, page
         finally:
             reader.close()
             server.shutdown()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_manual_fits_the_window_and_breaks_no_line_inside_a_flag(manual, page, width):
+    reader = page.context.browser.new_page(viewport={"width": width, "height": 800}, java_script_enabled=False)
+    try:
+        for path in manual.rglob("*.html"):
+            reader.goto(path.as_uri())
+            assert reader.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+            assert reader.evaluate(BROKEN_FLAGS) == [], path
+    finally:
+        reader.close()
 
 
 def test_the_manual_builds_without_a_warning_and_has_its_reference(manual):
