@@ -17,7 +17,7 @@ from jepagym.benchmarks.tasks.control.recording import splits
 from jepagym.benchmarks.tasks.control.references import TrueGame
 from jepagym.benchmarks.tasks.control.true_steps import fork_cells
 from jepagym.core.errors import InputError
-from jepagym.envs.simulator import Play
+from jepagym.envs.simulator import Play, open_loop
 from jepagym.leaderboards.submission import PackedEvidence
 from jepagym.worldmodels.stepping import PredictWindow
 
@@ -70,6 +70,29 @@ def test_forks_are_all_right_in_the_true_game_and_all_wrong_without_the_actions(
     one_wrong_cell[episode, slot, length, -1, cell] += 1
     assert np.argwhere(forks.wrong(one_wrong_cell)).tolist() == [[episode, slot, length]]
     assert not forks.wrong(forks.truth * forks.judged).any()
+
+
+def test_the_true_game_is_replayed_only_once_an_action_departs_from_the_data(monkeypatch):
+    track = track_named("minatar_asterix")
+    game = track.world.simulator
+    play = track.plays()["val"][0]
+    stream = control.Stream.of(control.replay(game, track.plays()["val"][:2], "val"))
+    world = control.PlayWorld(game, 1, lambda split: stream)
+
+    def last_frame(actions):
+        true_game = TrueGame(game)
+        state = true_game.start(world, world.contexts("val", np.array([0])))
+        for action in actions:
+            step = true_game.step(state, np.array([action]))
+            state = step.state
+        return step.frames[0]
+
+    departing = np.append(play.actions[:5], (play.actions[5:8] + 1) % 5)
+    expected = game.draw(open_loop(game.make(), play.seed, departing).screens[-1])
+    assert (last_frame(departing) == expected).all() and (expected != game.draw(stream.screens[8])).any()
+    monkeypatch.setattr(control.Stream, "restore", None)
+    past_the_end = np.append(play.actions, [0, 1])
+    assert (last_frame(past_the_end) == game.draw(stream.screens[len(play.actions)])).all()
 
 
 def test_f1_pools_counts_and_is_missing_without_a_true_event():

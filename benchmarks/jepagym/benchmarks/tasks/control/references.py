@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from jepagym.benchmarks.tasks.control.eval_set import episode_seeds, returns_of
 from jepagym.core.interfaces import State
 from jepagym.envs.copies import uniform_actions
-from jepagym.envs.play_world import PlayWorld
-from jepagym.envs.simulator import Instance, Replay, Simulator, open_loop
+from jepagym.envs.play_world import PlayWorld, Stream
+from jepagym.envs.simulator import Instance, Replay, Screens, Simulator, open_loop
 from jepagym.envs.splits import draws
 from jepagym.envs.world import Ints, World
 from jepagym.worldmodels.stepping import Step
@@ -22,7 +22,7 @@ TRIES = 16  # training episodes, on which the best constant action is chosen
 
 @dataclass
 class TrueGame:
-    """The true environment in a model's place. It reaches a context by replaying the actions that led there."""
+    """The true environment in a model's place."""
 
     simulator: Simulator
     ignores_actions: bool = False  # then it takes random ones, which depend only on where it started
@@ -31,10 +31,7 @@ class TrueGame:
     def start(self, world: World, episodes: Ints) -> State:
         assert isinstance(world, PlayWorld)
         stream, places = world.last_of_context(episodes)
-        running = np.empty(len(places), object)
-        for row, place in enumerate(places):
-            running[row] = _Running(self._idle.pop() if self._idle else self.simulator.make(), self._idle)
-            stream.restore(running[row].instance, place)
+        running = np.array([_Running(self.simulator, self._idle, stream, place) for place in places], object)
         return running, places * self.simulator.max_steps
 
     def step(self, state: State, actions: NDArray[Any]) -> Step:
@@ -44,21 +41,39 @@ class TrueGame:
             actions = uniform_actions(space, draws("ignored", counters, math.prod(space.shape or ())))
         for copy, action in zip(running, actions, strict=True):
             if not copy.has_ended:  # the outcome model may miss an end
-                copy.has_ended = copy.instance.step(action)[1]
-        screens = np.array([copy.instance.screen() for copy in running])
+                copy.step(action)
+        screens = np.array([copy.screen() for copy in running])
         return Step((running, counters + 1), self.simulator.draw(screens))
 
 
 @dataclass
 class _Running:
-    """An instance is slow to make, and so is used again once no state holds it."""
+    """One episode. It is read from the stream until an action departs from it, since only a replay reaches a place."""
 
-    instance: Instance
-    idle: list[Instance]
+    simulator: Simulator
+    idle: list[Instance]  # an instance is slow to make, and so is used again once no state holds it
+    stream: Stream
+    place: int
+    instance: Instance | None = None
     has_ended: bool = False
 
+    def step(self, action: Any) -> None:
+        stream = self.stream
+        if self.instance is None:
+            if stream.has_step[self.place] and np.array_equal(action, stream.actions[self.place]):
+                self.has_ended = stream.ends[self.place]
+                self.place += 1
+                return
+            self.instance = self.idle.pop() if self.idle else self.simulator.make()
+            stream.restore(self.instance, self.place)
+        self.has_ended = self.instance.step(action)[1]
+
+    def screen(self) -> Screens:
+        return self.stream.screens[self.place] if self.instance is None else self.instance.screen()
+
     def __del__(self) -> None:
-        self.idle.append(self.instance)
+        if self.instance is not None:
+            self.idle.append(self.instance)
 
 
 def best_constant(simulator: Simulator, seeds: Ints) -> list[Replay]:
