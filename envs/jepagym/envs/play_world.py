@@ -104,6 +104,7 @@ class PlayWorld(World):
         self.simulator = simulator
         self.stream = cache(stream_of)
         self._context = context
+        self._clip_places = cache(self._find_clip_places)  # a data loader asks for one clip at a time
 
     @property
     def frame_shape(self) -> tuple[int, int, int]:
@@ -133,14 +134,8 @@ class PlayWorld(World):
 
     def clips(self, split: Split, numbers: Ints, length: int) -> Ints:
         """The first n of them are spread evenly over the stream."""
-        before = self.stream(split).frames_before
-        lasts = np.flatnonzero(before >= length - 1)
-        require(
-            len(lasts),
-            f"A clip has {length} frames, and the episodes of {self.simulator.name} are truncated after {before.max()} "
-            "steps. Lower the model's clip_length, or world.context.",
-        )
-        return self._rows(split, lasts[numbers * GOLDEN % 2**32 * len(lasts) >> 32] - length + 1)
+        places = self._clip_places(split, length)
+        return self._rows(split, places[numbers * GOLDEN % 2**32 * len(places) >> 32])
 
     def contexts(self, split: Split, places: Ints) -> Ints:
         """The episodes whose contexts end at these places."""
@@ -175,6 +170,17 @@ class PlayWorld(World):
     def fingerprint(self, episodes: Ints) -> str:
         stream, _ = self.last_of_context(episodes)
         return xxhash.xxh3_64_hexdigest(f"{stream.digest} {super().fingerprint(episodes)}".encode())
+
+    def _find_clip_places(self, split: Split, length: int) -> Ints:
+        """Those at which a clip of that length can start."""
+        before = self.stream(split).frames_before
+        lasts = np.flatnonzero(before >= length - 1)
+        require(
+            len(lasts),
+            f"A clip has {length} frames, and the episodes of {self.simulator.name} are truncated after {before.max()} "
+            "steps. Lower the model's clip_length, or world.context.",
+        )
+        return lasts - length + 1
 
     def _rows(self, split: Split, places: Ints) -> Ints:
         return np.stack([np.full(len(places), SPLITS.index(split)), places], axis=1)
