@@ -116,7 +116,7 @@ def test_numpy_seeds_and_bad_ones():
     env = gymnasium.make_vec(BALLS, 2)
     for seed in (np.int64(1), np.array([1, 2])):
         np.testing.assert_equal(env.reset(seed=seed), env.reset(seed=[1, 2]))
-    for seed in ([1], (1, 2, 3), 0.5):
+    for seed in ([1], (1, 2, 3), 0.5, [1, 0.5]):
         with pytest.raises(InputError, match="seed"):
             env.reset(seed=seed)
 

@@ -189,11 +189,25 @@ def reset_rows(generators: list[np.random.Generator], seed: int | Sequence[int |
     """The copies that a vector environment's `reset` names. Those that it gives a seed get a new generator."""
     count = len(generators)
     mask = np.ones(count, bool) if mask is None else np.asarray(mask)
-    require(mask.shape == (count,) and mask.dtype == bool and mask.any(), f"reset_mask must be {count} booleans.")
-    seeds: Any = range(int(seed), int(seed) + count) if isinstance(seed, Integral) else seed
-    if seeds is not None:
-        require(len(seeds) == count, f"Give one seed, or {count}, not {len(seeds)}.")
-        for row in np.flatnonzero(mask):
-            if seeds[row] is not None:
-                generators[row] = seeding.np_random(int(seeds[row]))[0]
-    return np.flatnonzero(mask)
+    require(
+        mask.shape == (count,) and mask.dtype == bool and mask.any(),
+        f"reset_mask must be {count} booleans, of which one or more are true.",
+    )
+    seeds = seeds_of_copies(seed, count)
+    rows = np.flatnonzero(mask)
+    for row in rows:
+        if seeds[row] is not None:
+            generators[row] = seeding.np_random(seeds[row])[0]
+    return rows
+
+
+def seeds_of_copies(seed: Any, count: int) -> list[int | None]:
+    """A copy with None goes on with the generator that it has."""
+    if seed is None:
+        return [None] * count
+    seeds = range(int(seed), int(seed) + count) if isinstance(seed, Integral) else seed
+    require(
+        np.shape(seeds) == (count,) and all(isinstance(of_copy, Integral | None) for of_copy in seeds),
+        f"Give one whole seed, or {count}, not {seed!r}.",
+    )
+    return [None if of_copy is None else int(of_copy) for of_copy in seeds]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from jepagym.core.errors import require, require_whole
-from jepagym.envs.game import METADATA, chosen_episode, make_game
+from jepagym.core.errors import require_whole
+from jepagym.envs.game import METADATA, chosen_episode, make_game, reset_rows, seeds_of_copies
 from jepagym.envs.world import Flags, Frames, Ints, World
 
 
@@ -53,18 +52,11 @@ class SequenceVectorEnv(VectorEnv[Frames, Any, Any]):
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Frames, dict[str, Any]]:
         options = dict(options or {})
-        seeds = self._seeds(seed)
-        chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
-        require(
-            chosen.shape == (self.num_envs,) and chosen.dtype == bool and chosen.any(),
-            f"reset_mask must be {self.num_envs} booleans, of which one or more are true.",
-        )
-        if self._times is None and not chosen.all():
+        rows = reset_rows(self._generators, seed, options.pop("reset_mask", None))
+        if self._times is None and len(rows) < self.num_envs:
             raise ResetNeeded("Reset every copy before resetting only some.")
-        super().reset(seed=seeds[0])
-        for copy in np.flatnonzero(chosen):
-            if seeds[copy] is not None:
-                self._generators[copy] = seeding.np_random(seeds[copy])[0]
+        super().reset(seed=seeds_of_copies(seed, self.num_envs)[0])
+        chosen = np.isin(np.arange(self.num_envs), rows)
         self._begin(chosen, chosen_episode(options))
         times = np.zeros(self.num_envs, np.int64) if self._times is None else np.where(chosen, 0, self._times)
         observations, _, info = self._go_to(times)
@@ -93,14 +85,6 @@ class SequenceVectorEnv(VectorEnv[Frames, Any, Any]):
         if self._times is None:
             raise ResetNeeded("Call reset() before render().")
         return tuple(self._go_to(self._times)[0]) if self.render_mode else None
-
-    def _seeds(self, seed: Any) -> list[int | None]:
-        """One for each copy. A copy with None goes on with the generator that it has."""
-        if seed is None:
-            return [None] * self.num_envs
-        seeds = range(int(seed), int(seed) + self.num_envs) if isinstance(seed, Integral) else seed
-        require(np.shape(seeds) == (self.num_envs,), f"Give one whole seed, or {self.num_envs}, not {seed!r}.")
-        return [int(copy_seed) if isinstance(copy_seed, Integral) else copy_seed for copy_seed in seeds]
 
     def _begin(self, copies: Flags, numbers: Any = None) -> None:
         """Give these copies new episodes: those with the given numbers, or random ones."""
