@@ -17,7 +17,7 @@ from jepagym.benchmarks.store.recipe_file import read_command
 from jepagym.leaderboards.columns import explain
 from jepagym.leaderboards.metrics import about
 from jepagym.leaderboards.schema import Results
-from jepagym.leaderboards.tables import Cell, Table
+from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Table, budget_cells
 
 
 @cache
@@ -57,6 +57,12 @@ def render_report(
         "command": read_command(folder),
     }
     return render(template, **values)
+
+
+def budget_tables(results: Results) -> list[Table]:
+    """One, unless the run has only reference rows."""
+    rows = [[Cell(entry.name), *budget_cells(entry)] for entry in results.entries if entry.kind != "reference"]
+    return [Table("Budget", ["model", *BUDGET_COLUMNS], rows)] if rows else []
 
 
 def _best_first(table: Table, results: Results) -> Table:

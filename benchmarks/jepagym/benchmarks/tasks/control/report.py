@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jepagym.benchmarks.reports.page import render_report
+from jepagym.benchmarks.reports.page import budget_tables, render_report
 from jepagym.benchmarks.reports.pictures import data_url, side_by_side, strips
 from jepagym.benchmarks.reports.plots import Line, line_panels
 from jepagym.core import files
 from jepagym.leaderboards.metrics import about
 from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.tables import BUDGET_COLUMNS, Cell, Column, Table, budget_cells, marked_if_smoke
+from jepagym.leaderboards.tables import Cell, Column, Table, marked_if_smoke
 
 RETURNS = ("learnt_return", "scaled_return", "imagined_return", "exploitation")
 PREDICTIONS = ("fork_accuracy", "reward_f1", "end_f1", "own_reward_f1", "own_end_f1", "step_mse")
@@ -55,13 +55,12 @@ def render(results: Results, details: Mapping[str, Any], folder: Path) -> str:
         "Return in the model": [_line(results.entry(name), "imagined") for name in details],
         "Return in the true environment": [_line(results.entry(name), "true") for name in details],
     }
-    budgets = [[Cell(entry.name), *budget_cells(entry)] for entry in results.entries if entry.kind != "reference"]
     caption = "The mean over seeds. The last point is from the scored episodes, and the others from a few of val."
     return render_report(
         folder,
         results,
         summary(results),
-        [Table("Budget", ["model", *BUDGET_COLUMNS], budgets)] if budgets else [],
+        budget_tables(results),
         {"As the policy learns": line_panels(panels, "steps of learning in the model")} if details else {},
         "control.html",
         captions={"As the policy learns": caption},

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jepagym.benchmarks.reports.page import render_report
+from jepagym.benchmarks.reports.page import budget_tables, render_report
 from jepagym.benchmarks.reports.pictures import data_url, side_by_side, strips
 from jepagym.benchmarks.reports.plots import Line, line_panels
 from jepagym.benchmarks.tasks.planning import tables
@@ -31,7 +31,7 @@ def render(results: Results, samples: Mapping[str, Sequence[PlanningSample]], fo
         folder,
         results,
         tables.summary(results),
-        tables.details(results),
+        [*tables.details(results), *budget_tables(results)],
         {"By distance": curves},
         "planning.html",
         findings=list(_findings(results)),

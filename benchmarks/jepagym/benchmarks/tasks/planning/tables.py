@@ -4,16 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jepagym.leaderboards.schema import Results
-from jepagym.leaderboards.tables import (
-    BUDGET_COLUMNS,
-    Cell,
-    Column,
-    Table,
-    budget_cells,
-    headline_columns,
-    label,
-    marked_if_smoke,
-)
+from jepagym.leaderboards.tables import Cell, Column, Table, headline_columns, label, marked_if_smoke
 
 
 def distances(results: Results) -> list[int]:
@@ -32,8 +23,7 @@ def summary(results: Results) -> list[Table]:
 
 def details(results: Results) -> list[Table]:
     metrics = [column.metric for column in headline_columns(results.entries, results)[1:]]
-    budgets = [[Cell(entry.name), *budget_cells(entry)] for entry in results.entries if entry.kind != "reference"]
-    return [*(_by_distance(results, name) for name in metrics), Table("Budget", ["model", *BUDGET_COLUMNS], budgets)]
+    return [_by_distance(results, name) for name in metrics]
 
 
 def _by_distance(results: Results, metric: str) -> Table:
