@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jepagym.benchmarks import compare, leaderboard, run, submit, suite, verify
+from jepagym.benchmarks import compare, leaderboard, run, submit, suite, table, verify
 from jepagym.benchmarks.catalogue import track_named
 from jepagym.benchmarks.cli.parser import make_parser
 from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
@@ -26,6 +26,7 @@ from jepagym.leaderboards.schema import Estimate
 from jepagym.leaderboards.suite_board import suite_rank, suite_table
 from jepagym.leaderboards.suites import PROFILE, Scale
 from tests.conftest import EXAMPLES, ROOT, flags_of
+from tests.leaderboards.test_reports import overfull_lines
 from tests.leaderboards.test_site import SCREENS, check_fit, show
 
 PLANTED = "tests.benchmarks.planted"
@@ -148,6 +149,27 @@ def test_compare_says_which_abilities_changed_and_can_fail(planted, cli):
     cli("compare Oracle.json Forgets.json --fail-if-worse 0.8")
     assert "better" in cli("compare Forgets.json Oracle.json --fail-if-worse")
     assert "Only profiles" in cli("compare Oracle.json", planted.folder / "gallery", "--fail-if-worse", status=2)
+
+
+def test_profiles_give_one_table_that_fits_a_paper(planted, official):
+    text = table(planted, rename={f"{PLANTED}:Forgets": "Forgetful"})
+    (row,) = (line for line in text.splitlines() if line.startswith("| Forgetful"))
+    memory = planted.profiles[1].bars[4].score
+    assert f"| {memory.mean:.2f} \\[{memory.ci95[0]:.2f}, " in row and text.count("###") == 1
+    assert "Forgetful doesn't compete, since its training FLOPs" in text and "| simple_rules |" in text
+    assert "±" in table("mine", spread="sd") and "recall" in table("mine.json", metrics=["recall"])
+    both = table("mine", "mine.json", format="latex")
+    assert (
+        "BlockNet &" in both
+        and "Mine &" in both
+        and "Each 95\\% interval lies within" in table(planted, format="latex")
+    )
+    assert overfull_lines(both) == overfull_lines(table(planted, format="latex")) == []
+
+
+def test_a_saved_model_is_checked_untrained_too(official):
+    again = run("gallery", model="mine/gallery", method=SMALL["method"], args=SMALL["args"], preset="suite")
+    assert again.results.entries[0].untrained == verify("mine.json").row.entries["gallery"].untrained
 
 
 def test_an_ability_passes_only_if_its_whole_interval_is_above_the_mark():

@@ -153,6 +153,15 @@ def test_no_rule_is_level_with_the_oracle_in_a_default_column(page, board_site):
     )
 
 
+def test_nor_is_it_in_the_terminal_or_in_markdown(board):
+    (periods,) = (of_track for of_track in board.boards if of_track.track == "blinking_ball_periods")
+    table = periods.tables()[0]
+    oracle, rule = (next(row for row in table.rows if row[1].text == name) for name in ("oracle", "loop_shortest"))
+    scores = table.columns[2 : table.columns.index("seeds")]
+    level = [name for place, name in enumerate(scores, start=2) if oracle[place].text == rule[place].text != "-"]
+    assert "LPIPS @all†" in scores and level == ["position accuracy"]  # which it has right in every step
+
+
 def test_a_number_that_the_window_cuts_cannot_be_misread(page, board_site):
     show(page, board_site / "dancing_sprites.html", 390)
     box = page.locator(".scroll").first

@@ -56,7 +56,7 @@ class RunConfig(BaseModel):
         "test", "SPLIT", "val, to tune, or test, to report (default: test; for sweep, val)"
     )
     seeds: Annotated[list[Seed], Field(max_length=MAX_SEEDS)] = option(
-        [], "N...", "one run for each, pooled in the figures (default: 0)"
+        [], "N...", "one run for each, pooled in the scores (default: 0)"
     )
     episodes: int | None = option(None, "N", "how many episodes (default: the official 256, or 64 at each distance)")
     horizon: int | None = option(None, "N", "steps after the context (default: the track's)")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jepagym.leaderboards.metrics import METRICS, about
-from jepagym.leaderboards.tables import Table
+from jepagym.leaderboards.tables import ALL_WINDOWS, WINDOWS_NOTE, Table
 
 COLUMNS = {
     "rank": "The place by the first metric. A reference row is marked ref, and takes no place.",
@@ -12,7 +12,7 @@ COLUMNS = {
     "overall": "The mean over the whole test.",
     "why": "The reason why the row can't be compared with the ranked ones.",
     "score": "The metric by which the track ranks.",
-    "seeds": "How many times the model was trained from scratch. Its figures are means over these.",
+    "seeds": "How many times the model was trained from scratch. Its scores are means over these.",
     "seed": "Which of those trainings it is.",
     "TFLOPs": "The trillions of arithmetic operations that training took, for one seed.",
     "TFLOPs a track": "The trillions of arithmetic operations that training took, as a mean over the tracks.",
@@ -67,7 +67,9 @@ def explain(table: Table, heading: str) -> Explanation | None:
     if not metric.meaning:
         return None
     sentences = [metric.meaning]
-    if step:
+    if step == ALL_WINDOWS:
+        sentences.append(WINDOWS_NOTE)
+    elif step:
         sentences.append(f"This is the mean of the ten steps that end at step {step}.")
     if metric.better != "neither":
         sentences.append(f"{metric.better.capitalize()} is better.")

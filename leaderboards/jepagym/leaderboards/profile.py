@@ -78,9 +78,9 @@ class Profile:
 
     @property
     def summary(self) -> str:
-        passed = f"It passes {sum(bar.passes for bar in self.bars)} of {len(self.bars)}."
+        passed = f"It passes {sum(bar.passes for bar in self.bars)} of {len(self.bars)} abilities."
         total = self.row.score.total
-        return f"{passed} Its suite score, which is their mean, is {score_cell(total)}." if total else passed
+        return f"{passed} Its suite score, which is the mean of the six, is {score_cell(total)}." if total else passed
 
     @property
     def remarks(self) -> list[str]:

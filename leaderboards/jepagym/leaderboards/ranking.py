@@ -18,6 +18,7 @@ from jepagym.leaderboards.strict_json import checksum
 from jepagym.leaderboards.submission import Submission
 from jepagym.leaderboards.tables import (
     BUDGET_COLUMNS,
+    WINDOWS_NOTE,
     Cell,
     Column,
     Table,
@@ -138,8 +139,8 @@ def group_table(group: Sequence[VerifiedSubmission], brief: bool = False) -> Tab
     recomputed = {name for verified in group for name in verified.recomputed}
     headers = [str(column) + "†" * (column.metric not in recomputed) for column in columns]
     notes = ["Brackets are 95% intervals. † and the budget are as reported; the rest is recomputed from the evidence."]
-    if any(column.step for column in columns):
-        notes.append("@N is the mean of the ten steps that end at N.")
+    if any(column.over_windows for column in columns):
+        notes.append(WINDOWS_NOTE)
     if any(verified.lacks_provenance for verified in group):
         notes.append("‡ has no record of its provenance, so what it was trained on is not checked.")
     if group[0].data_note and not brief:  # the site has it above the table
@@ -198,18 +199,15 @@ def boards(submissions: Sequence[VerifiedSubmission], tracks: Sequence[str]) -> 
 
 
 def _columns(group: Sequence[VerifiedSubmission], brief: bool) -> list[Column]:
-    """No one file may change every row's columns, as by a null metric, or a horizon on a track that has none."""
-    horizons = {verified.submission.horizon for verified in group}
-    horizon = horizons.pop() if len(horizons) == 1 else None
+    """No one file may change every row's columns, as by a null metric."""
     entries = [verified.submission.entry for verified in group]
     scored = [
         entry.model_copy(update={"metrics": {name: metric for name, metric in entry.metrics.items() if metric}})
         for entry in entries
     ]
-    columns = headline_columns(scored, group[0].submission.model_copy(update={"horizon": horizon}))
-    if brief:  # a rule with the wrong period may be right, by luck, in just the last ten steps
-        overall = (Column(column.metric) for column in columns[1:] if column.metric != columns[0].metric)
-        columns = [*columns[:1], *(column for column in overall if not is_detail(column.metric))]
+    columns = headline_columns(scored, group[0].submission)
+    if brief:
+        columns = [*columns[:1], *(column for column in columns[1:] if not is_detail(column.metric))]
     columns = [column for column in columns if any(column.cell(entry).value is not None for entry in entries)]
     return columns[:MOST_FIGURES] if brief else columns
 

@@ -4,12 +4,15 @@ import html
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from jepagym.core.errors import printable
 from jepagym.leaderboards.metrics import about, place
 from jepagym.leaderboards.schema import Budget, Conditions, Entry, Estimate
 
 MISSING = "-"
+ALL_WINDOWS = "all"
+WINDOWS_NOTE = f"@{ALL_WINDOWS} is the mean over the reported windows of ten steps, the only ones where it is taken."
 
 
 @dataclass(frozen=True)
@@ -101,12 +104,16 @@ class Column:
     metric: str
     step: int | None = None
     interval: bool = False
+    over_windows: bool = False  # for a metric that is taken only at the reported steps
 
     def __str__(self) -> str:
-        return label(self.metric) + (f" @{self.step}" if self.step else "")
+        return label(self.metric) + (f" @{ALL_WINDOWS}" if self.over_windows else f" @{self.step}" if self.step else "")
 
     def estimate(self, entry: Entry) -> Estimate | None:
         metric = entry.metrics.get(self.metric)
+        if metric and self.over_windows:
+            means = [window.mean for window in metric.at.values() if window.mean is not None]
+            return Estimate(mean=fmean(means)) if means else None
         return metric.at.get(str(self.step)) if metric and self.step else metric
 
     def cell(self, entry: Entry) -> Cell:
@@ -116,7 +123,7 @@ class Column:
 def headline_columns(entries: Sequence[Entry], conditions: Conditions) -> list[Column]:
     """The columns that every table of these entries shows. The first is the ranked one, or else any, with its interval.
 
-    Where the ranked metric has a value at the last step, so has every column that can.
+    None is of a single window, in which a rule with the wrong period may be right by luck.
     """
     # Sorted, since the order of keys in a submission means nothing.
     names = sorted({name for entry in entries for name in entry.metrics}, key=place)
@@ -124,12 +131,10 @@ def headline_columns(entries: Sequence[Entry], conditions: Conditions) -> list[C
         return []
     first = Column(conditions.ranked or names[0], interval=True)
     scored = [(name, metric) for entry in entries for name, metric in entry.metrics.items() if metric]
-    by_step = {name for name, metric in scored if metric.at}
-    if conditions.axis == "step" and conditions.horizon and first.metric in by_step:
-        only_overall = {name for name, _ in scored} - by_step
-        return [first, *(Column(name, None if name in only_overall else conditions.horizon) for name in names)]
     shown = dict(scored) if conditions.ranked else names
-    return [first, *(Column(name) for name in names if name != first.metric and name in shown)]
+    by_window = {name for name, metric in scored if metric.at and metric.mean is None and conditions.axis == "step"}
+    others = [name for name in names if name != first.metric and name in shown]
+    return [first, *(Column(name, over_windows=name in by_window) for name in others)]
 
 
 BUDGET_COLUMNS = ("parameters", "steps", "seconds", "clip", "labels", "bits a frame")

@@ -60,7 +60,7 @@ def _sweep(**options: Any) -> int:
         options.setdefault("jobs", 1)  # in a process of its own, so that a crash ends no other job
     sweep = benchmarks.sweep(**options)
     again = f"\n{len(sweep.failed)} failed. The same command tries them again." * bool(sweep.failed)
-    _show([sweep.table], f"The table, every figure and a plot: {sweep.folder}{again}")
+    _show([sweep.table], f"The table, every score and a plot: {sweep.folder}{again}")
     return 1 if sweep.failed else 0
 
 

@@ -82,7 +82,7 @@ def compare(*runs: AnyPath, out: AnyPath | None = None, margin: float | None = N
     require(suite or not are_profiles, "These profiles have different scales. Run them again with one jepagym.")
     of_suite = list(_suite_differences(suite, pairs, labels)) if suite else []
     differences = [*of_suite, *(difference for pair in pairs for difference in _differences(*pair))]
-    require(differences, "These runs have no two models with figures to pair. Name another run.")
+    require(differences, "These runs have no two models with scores to pair. Name another run.")
 
     folder = Path(out or Path("runs", "compare", short_key([os.fspath(run) for run in runs])))
     shown = of_suite if are_profiles else _headlines(differences)
@@ -196,8 +196,8 @@ def _change(difference: Difference, margin: float) -> str:
 
 def _ability_tables(shown: list[Difference], margin: float, cautions: list[str]) -> Iterator[Table]:
     notes = [
-        f"A change is clear if its whole interval is more than {margin:g} from zero. With one seed, the interval "
-        "leaves out how much training varies.",
+        f"A change is clear if its whole interval is above {margin:g}, or below {-margin:zg}. With one seed, the "
+        "interval leaves out how much training varies.",
         *dict.fromkeys(cautions),
     ]
     for model, baseline in dict.fromkeys((difference.model, difference.baseline) for difference in shown):

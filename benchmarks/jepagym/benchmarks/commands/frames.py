@@ -36,7 +36,7 @@ def curves_frame(*runs: AnyPath) -> pd.DataFrame:
 def episodes_frame(*runs: AnyPath) -> pd.DataFrame:
     """A row for each seed, episode (or image) and figure. Episodes of one `cluster` are not independent."""
     parts = [part for scored in open_scored(runs) for part in _episodes(scored)]
-    require(parts, "These results have no figures for each episode.")
+    require(parts, "These results have no scores for each episode.")
     frame = pd.concat(parts, ignore_index=True).astype({"step": "Int64"})
     return frame[[*ABOUT, "seed", "episode", "cluster", "step", "value"]]
 

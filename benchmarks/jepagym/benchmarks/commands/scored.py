@@ -33,6 +33,7 @@ class Scored:
     source: Run | VerifiedSubmission
     varied: Mapping[str, Any] = field(default_factory=dict)  # for a sweep's job, its point of the grid
     suite: Suite | None = None  # of which it is a part, with the scales of its test
+    whole: str = ""  # that suite's folder or file
 
     @cached_property
     def readouts(self) -> RunReadouts:
@@ -102,12 +103,13 @@ def _from_path(given: AnyPath) -> Iterator[Scored]:
         verified = verify(given)
         for part in verified.tracks if isinstance(verified, VerifiedSuite) else [verified]:
             suite = verified.row.suite if isinstance(verified, VerifiedSuite) else None
-            yield replace(_of_verified(os.fspath(given), part), suite=suite)
+            yield replace(_of_verified(os.fspath(given), part), suite=suite, whole=os.fspath(given))
     elif is_suite(given):
         opened = open_suite(given)
         runs = {track: open_run(run) for track, run in opened.runs.items()}
         suite = with_own_scales(opened.suite, runs)
-        yield from (Scored(str(run.folder), run.results, run, suite=suite) for run in runs.values())
+        for run in runs.values():
+            yield Scored(str(run.folder), run.results, run, suite=suite, whole=os.fspath(given))
     else:
         run = open_run(given)
         yield Scored(str(run.folder), run.results, run)

@@ -102,7 +102,7 @@ def _publish(folder: Path, outputs: Mapping[str, bytes]) -> None:
         kept = folder / SUPERSEDED / f"table-{short_key(earlier[FIGURES].hex())}"
         for name, content in earlier.items():
             files.write(kept / name, content)
-        note(f"The figures have changed. The earlier table is kept in {kept}")
+        note(f"The scores have changed. The earlier table is kept in {kept}")
     for name, content in outputs.items():
         files.write(folder / name, content)
     for name in set(PLOTS) - outputs.keys():

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import stdev
 
+from jepagym.benchmarks.commands.profile_table import profile_table
 from jepagym.benchmarks.commands.scored import Scored, open_scored
+from jepagym.benchmarks.commands.table_marks import LEFT_OUT, SPREADS, with_best
 from jepagym.benchmarks.store.run_folder import AnyPath
 from jepagym.core import files
 from jepagym.core.csv_text import csv_text
@@ -15,14 +17,12 @@ from jepagym.leaderboards.latex import latex
 from jepagym.leaderboards.metrics import about, is_detail, place
 from jepagym.leaderboards.ranking import VerifiedSubmission, unfair
 from jepagym.leaderboards.schema import Entry, Results
-from jepagym.leaderboards.tables import Cell, Column, Table, count_cell, headline_columns, number
+from jepagym.leaderboards.tables import WINDOWS_NOTE, Cell, Column, Table, count_cell, headline_columns, number
 
 FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
 TIDY = ("source", "track", "split", "model", "kind", "metric", "step", "mean", "low", "high", "seeds")
 ARROWS = {"higher": " ↑", "lower": " ↓", "neither": ""}
-SPREADS = {"interval": "Brackets are 95% intervals.", "sd": "± is the standard deviation over seeds.", "none": ""}
 OF_PIXELS = ("mse", "lpips")
-LEFT_OUT = " doesn't compete, since "
 
 
 def table(
@@ -37,7 +37,7 @@ def table(
 
     `format` is markdown, latex or csv, and by default follows the suffix of `out`. A metric is a name, for its mean
     over all steps, or as `mse@10` for the ten steps that end there. `spread` is interval, sd (over seeds) or none.
-    `rename` gives rows other names.
+    `rename` gives rows other names. Profiles give one table of their abilities, unless `metrics` are named.
     """
     if spread not in SPREADS:
         raise unknown("spread", spread, SPREADS)
@@ -55,6 +55,9 @@ def table(
             if not wanted or (row[TIDY.index("metric")], row[TIDY.index("step")]) in wanted
         )
         text = csv_text([TIDY, *rows])
+    elif not columns and all(run.suite and run.suite.abilities for run in scored):
+        (profiles,) = _renamed([profile_table(scored, spread, format == "latex")], rename or {})
+        text = latex(profiles, "profile") if format == "latex" else profiles.markdown()
     else:
         groups = _by_test(scored)
         tables = _renamed([_table(group, columns, spread, format == "latex") for group in groups], rename or {})
@@ -142,6 +145,8 @@ def _table(group: list[Scored], columns: Sequence[Column], spread: str, is_narro
             if results.axis == "step"
             else f"@N is at {results.axis} N."
         )
+    if any(column.over_windows for column in columns):
+        notes.append(WINDOWS_NOTE)
     if any(run.results.preset == "smoke" for run in group):
         notes.append("It has a smoke run, which is not a result.")
     return Table(_title(results), ["model", *headers, "seeds"], rows, notes)
@@ -194,12 +199,12 @@ def _has_all_figures(entry: Entry, of: Entry) -> bool:
 
 
 def _usual(entries: list[Entry], results: Results) -> list[Column]:
-    """The ranked metric and the common ones: over all steps, or where only windows are taken, in the last."""
+    """The ranked metric and the common ones: over all steps, or where only windows are taken, over those."""
     names = [headline_columns(entries, results)[0].metric]
     present = sorted({name for entry in entries for name in entry.metrics}, key=place)
     names += [name for name in present if name not in names and not is_detail(name)]
     columns = [Column(name, interval=True) for name in names]
-    return [column if _has_figures(column, entries) else replace(column, step=results.horizon) for column in columns]
+    return [column if _has_figures(column, entries) else replace(column, over_windows=True) for column in columns]
 
 
 def _has_figures(column: Column, entries: list[Entry]) -> bool:
@@ -207,17 +212,8 @@ def _has_figures(column: Column, entries: list[Entry]) -> bool:
 
 
 def _with_best(column: Column, entries: list[Entry], track: str) -> list[Cell]:
-    """Figures that print alike are equally best, and none is where all do."""
     cells = [column.cell(entry) for entry in entries]
-    better = about(column.metric).better
-    competes = [cell.value is not None and not unfair(entry, track) for cell, entry in zip(cells, entries, strict=True)]
-    rivals = [cell for cell, is_rival in zip(cells, competes, strict=True) if is_rival]
-    if better == "neither" or len({cell.text for cell in rivals}) < 2:
-        return cells
-    best = (max if better == "higher" else min)(rivals, key=lambda cell: cell.value or 0)
-    return [
-        replace(cell, best=is_rival and cell.text == best.text) for cell, is_rival in zip(cells, competes, strict=True)
-    ]
+    return with_best(cells, [not unfair(entry, track) for entry in entries], about(column.metric).better)
 
 
 def _title(results: Results) -> str:

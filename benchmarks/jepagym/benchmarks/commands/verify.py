@@ -163,7 +163,7 @@ def suite_row(suite: Suite, submissions: Sequence[VerifiedSubmission], scales: M
     require(not changed, f"The world of {', '.join(changed)} is changed, and a profile's are fixed. Run it again.")
     require(scales is None or scales.keys() == suite.scales.keys(), "scales must have each track. Submit it again.")
     row = submitted_row(suite.on(scales), submissions, has_own_scales=scales is not None)
-    require(row.score.total, "Its test is too small to give a figure on each track. Raise --episodes or --horizon.")
+    require(row.score.total, "Its test is too small to give a score on each track. Raise --episodes or --horizon.")
     return row
 
 
@@ -180,7 +180,7 @@ def checks_table(verified: VerifiedSubmission | VerifiedSuite) -> Table:
             rows.append([Cell(str(column)), column.cell(submission.entry), Cell(how)])
     note = f"It will not be ranked: {verified.unranked}." if verified.unranked else "It can go on the leaderboard."
     notes = [note, *filter(None, [verified.data_note]), *submission.entry.notes]
-    return Table(f"{submission.name} on {submission.track} passes", ["metric", "figure", "checked"], rows, notes)
+    return Table(f"{submission.name} on {submission.track} passes", ["metric", "score", "checked"], rows, notes)
 
 
 def _compare(name: str, stated: MetricEstimate, found: MetricEstimate, prefix: str = "entry.metrics.") -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Pictures of a suite's scores: one profile, and every model's score against the FLOPs that it cost."""
 
+import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from jepagym.benchmarks.reports.plots import STYLE
+from jepagym.core import files
 from jepagym.core.errors import printable, require
-from jepagym.core.files import atomic
 from jepagym.leaderboards.curves import COLOURS
 from jepagym.leaderboards.profile import Profile
 from jepagym.leaderboards.suite_board import SuiteRow, in_order
@@ -72,5 +73,6 @@ def draw_profile(profile: Profile, path: Path) -> None:
 def _save(figure: Figure, path: Path) -> None:
     kind = path.suffix.lower().removeprefix(".")
     require(kind in ("png", "pdf", "svg"), f"{path} should end in .png, .pdf or .svg.")
-    with atomic(path) as draft:
-        figure.savefig(draft, format=kind)
+    content = io.BytesIO()
+    figure.savefig(content, format=kind)
+    files.write(path, content.getvalue())

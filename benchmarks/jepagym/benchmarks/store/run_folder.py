@@ -147,7 +147,7 @@ def open_run(run: AnyPath) -> Run:
     for candidate in [folder, *sorted(folder.glob(f"{SUPERSEDED}/*"))]:
         if _has_same_figures(candidate / RESULTS, run.results):
             return Run(candidate, read_results(candidate / RESULTS))
-    raise InputError(f"{folder} no longer holds the figures of this Run. Run it again, with an `out` of its own.")
+    raise InputError(f"{folder} no longer holds the scores of this Run. Run it again, with an `out` of its own.")
 
 
 def require_same_conditions(runs: Sequence[Run]) -> None:
@@ -189,7 +189,7 @@ def publishing(folder: Path, results: Results, configuration: Mapping[str, Any])
     if _has_same_figures(kept / RESULTS, results):
         _remove(kept)
     else:
-        note(f"The figures, or the models behind them, have changed. The earlier ones are kept in {kept}")
+        note(f"The scores, or the models behind them, have changed. The earlier ones are kept in {kept}")
 
 
 def _move(names: Sequence[str], source: Path, target: Path) -> None:

@@ -97,6 +97,4 @@ def _columns(points: Sequence[Point]) -> list[Column]:
     runs = [point.run.results for point in points if point.run]
     if not runs:
         return []
-    horizons = {results.horizon for results in runs}
-    shared = runs[0].model_copy(update={"horizon": horizons.pop() if len(horizons) == 1 else None})
-    return headline_columns([entry for results in runs for entry in results.entries], shared)
+    return headline_columns([entry for results in runs for entry in results.entries], runs[0])

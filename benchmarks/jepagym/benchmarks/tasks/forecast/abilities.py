@@ -111,7 +111,8 @@ class AbilityEvidence:
         if in_flight < FOLLOWS_FLIGHT:
             text = f"Loses the pucks even before they collide: {_percent(in_flight)} are on course in free flight."
         elif score < NEARLY_ALL:
-            text = "Follows the pucks in free flight, but loses them after they collide."
+            lasted = float(np.nanmedian(self._values("survival")[..., 0]))
+            text = f"Follows the pucks in free flight. In a typical episode they stay on course {_about(lasted)}."
         else:
             text = "Follows the pucks through bounces and collisions."
         if unseen and in_flight >= MOST and fmean(unseen) < in_flight / 2:

@@ -7,6 +7,7 @@ from typing import Any, cast
 from jepagym.leaderboards.schema import Entry, Estimate, MetricEstimate, Results
 from jepagym.leaderboards.tables import (
     BUDGET_COLUMNS,
+    WINDOWS_NOTE,
     Cell,
     Column,
     Table,
@@ -33,9 +34,11 @@ def details(results: Results) -> list[Table]:
 def _scores(results: Results) -> Table:
     columns = headline_columns(results.entries, results)
     rows = [[Cell(name), *(column.cell(entry) for column in columns)] for name, entry in _with_variants(results)]
-    notes = [f"Brackets: 95% interval of the mean over all steps. @{results.horizon}: the mean of the last ten steps."]
-    if results.axis != "step":
-        notes = ["Brackets: 95% interval."]
+    notes = [
+        "Brackets: 95% interval of the mean over all steps." if results.axis == "step" else "Brackets: 95% interval."
+    ]
+    if any(column.over_windows for column in columns):
+        notes.append(WINDOWS_NOTE)
     if reaching := results.entries[0].diagnostics.get("episodes_at"):
         counts = ", ".join(f"{count} reach step {step}" for step, count in cast(dict[str, int], reaching).items())
         notes.append(f"Each episode is scored to its own end, and weighs the same in the mean: {counts}.")
