@@ -40,6 +40,7 @@ nav:
   - Start: index.md
   - Tutorial: tutorial.md
   - How to:
+      - Get a model's profile: how-to/profile.md
       - Train your own network: how-to/methods.md
       - Score a trained model: how-to/predictions.md
       - Bring a tokenizer or world model: how-to/tokens.md
