@@ -151,6 +151,12 @@ def test_compare_says_which_abilities_changed_and_can_fail(planted, cli):
     assert "Only profiles" in cli("compare Oracle.json", planted.folder / "gallery", "--fail-if-worse", status=2)
 
 
+def test_compare_says_when_an_ability_has_no_interval(official):
+    comparison = compare("mine", "mine.json")
+    assert {difference.mean for difference in comparison.differences} == {0} and not comparison.worse
+    assert "its mean decides" in comparison.tables[0].notes[-1]
+
+
 def test_profiles_give_one_table_that_fits_a_paper(planted, official):
     text = table(planted, rename={f"{PLANTED}:Forgets": "Forgetful"})
     (row,) = (line for line in text.splitlines() if line.startswith("| Forgetful"))

@@ -200,6 +200,8 @@ def _ability_tables(shown: list[Difference], margin: float, cautions: list[str])
         "interval leaves out how much training varies.",
         *dict.fromkeys(cautions),
     ]
+    if not all(map(_bounds, shown)):
+        notes.append("An ability with too few episodes has no interval, and its mean decides. Raise --episodes.")
     for model, baseline in dict.fromkeys((difference.model, difference.baseline) for difference in shown):
         rows = [
             [
