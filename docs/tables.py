@@ -20,17 +20,16 @@ RESULTS = ROOT / "leaderboards/jepagym/leaderboards/results"
 REGION = re.compile(r"<!-- (table|score): (\S+) -->.*?<!-- end -->", re.DOTALL)
 RANKED_METRICS = ("event_accuracy", "law_overlap", "recall", "on_course", "spl", "learnt_return", "linear_top1")
 
-# Column headings, by track.
-TOKEN_TRACKS = {
-    "blinking_ball": "Fixed layout",
-    "blinking_ball_hard": "Random layouts",
-    "dancing_sprites": "Sprites",
-    "blinking_ball_clutter": "Clutter",
-    "blinking_ball_clutter_hard": "Hard clutter",
-    "blinking_ball_periods": "Unseen periods",
-}
+EVENT_TRACKS = (
+    "blinking_ball",
+    "blinking_ball_hard",
+    "dancing_sprites",
+    "blinking_ball_clutter",
+    "blinking_ball_clutter_hard",
+    "blinking_ball_periods",
+)
 PLANNING_TRACKS = ("switch_maze", "switch_maze_hard", "two_rooms")
-CONTROL_TRACKS = {
+CONTROL_TRACKS = {  # with their column headings
     "minatar_breakout": "Breakout",
     "minatar_asterix": "Asterix",
     "minatar_space_invaders": "Space Invaders",
@@ -88,17 +87,10 @@ def with_interval(estimate: Json, digits: int = 3) -> str:
     return f"{number(estimate, digits)} [{low:z.{digits}f}, {high:z.{digits}f}]"
 
 
-def with_seed_range(estimate: Json) -> str:
-    seeds = estimate["per_seed"]
-    if len(seeds) == 1:
-        return number(estimate)
-    return f"{number(estimate)} ({min(seeds):.2f} to {max(seeds):.2f})"
-
-
 def floors() -> Rows:
     rows = [["Track", "Ranked metric", "Best rule", "Floor"]]
     for track in [
-        *TOKEN_TRACKS,
+        *EVENT_TRACKS,
         "blinking_ball_chance",
         "switch_maze_forecast",
         "gallery",
@@ -123,50 +115,39 @@ def planning() -> Rows:
     return rows
 
 
-def sprite_controls() -> Rows:
-    changes = {
-        "ijepa+r2r_concat": "",
-        "ijepa_kmeans+r2r_snap": "Tokens and predictions are rounded to k-means codes",
-        "ijepa_kmeans+i2i": "The world model classifies the next code, and regresses no vector",
-        "discrete_jepa+i2i": "The tokenizer is trained to be discrete",
-    }
-    rows = [["Model", "What it adds to the row above", "Event accuracy"]]
+def by_step(scored: Json, *steps: int) -> list[str]:
+    """The ranked metric with its interval, and then its mean at each of these steps."""
+    return [with_interval(score(scored)), *(number(score(scored)["at"][str(step)]) for step in steps)]
+
+
+def sprite_changes(changes: dict[str, str]) -> Rows:
+    """Models on sprites, each with what it changes in the one before."""
+    rows = [["Model", "What it changes", "Event accuracy", "At step 10", "At step 200"]]
     for name, change in changes.items():
-        rows.append([f"`{name}`", change, with_interval(score(entry("dancing_sprites", name)))])
-    rows.append(["The floor", "", number(score(floor("dancing_sprites")))])
+        rows.append([f"`{name}`", change, *by_step(entry("dancing_sprites", name), 10, 200)])
+    rows.append(["The floor", "", *by_step(floor("dancing_sprites"), 10, 200)])
     return rows
 
 
-def tokens_by_track() -> Rows:
-    rows = [["Model", *TOKEN_TRACKS.values()]]
-    for name in (
-        "discrete_jepa+i2i",
-        "ijepa+r2r_concat",
-        "lifs_jepa+r2r_concat",
-        "vqvae+i2i",
-        "random+i2i",
-        "true_factors+i2i",
-        "discrete_jepa+gru",
-    ):
-        rows.append([f"`{name}`", *(with_seed_range(score(entry(track, name))) for track in TOKEN_TRACKS)])
-    rows.append(["The floor", *(number(score(floor(track))) for track in TOKEN_TRACKS)])
-    return rows
+def sprite_controls() -> Rows:
+    return sprite_changes(
+        {
+            "ijepa+r2r_concat": "",
+            "ijepa_kmeans+r2r_snap": "Tokens and predictions are rounded to k-means codes",
+            "ijepa_kmeans+i2i": "The world model classifies the next code, instead of predicting a vector",
+            "discrete_jepa+i2i": "The tokenizer is trained to be discrete",
+        }
+    )
+
+
+def sprite_operator() -> Rows:
+    return sprite_changes({"lifs_baseline+r2r_concat": "", "lifs_jepa+r2r_concat": "The operator is added"})
 
 
 def sprite_factors() -> Rows:
-    models = (
-        "discrete_jepa+i2i",
-        "discrete_jepa+r2i",
-        "discrete_jepa+r2r_concat",
-        "discrete_jepa+r2r_avgpool",
-        "ijepa+r2r_concat",
-        "ijepa+r2r_avgpool",
-        "lifs_jepa+r2r_concat",
-        "lifs_jepa+r2r_avgpool",
-    )
-    entries = {f"`{name}`": entry("dancing_sprites", name) for name in models}
+    entries = {f"`{name}`": entry("dancing_sprites", name) for name in ("discrete_jepa+i2i", "ijepa+r2r_concat")}
     entries["The floor"] = floor("dancing_sprites")
-    rows = [["Model", "Event accuracy", "Colour at 200", "Shape at 200", "Position at 200"]]
+    rows = [["Model", "Event accuracy", "Colour at step 200", "Shape at step 200", "Position at step 200"]]
     for title, scored in entries.items():
         factors = [scored["metrics"][f"{factor}_accuracy"]["at"]["200"] for factor in ("colour", "shape", "position")]
         rows.append([title, with_interval(score(scored)), *map(number, factors)])
@@ -174,29 +155,10 @@ def sprite_factors() -> Rows:
 
 
 def fixed_layout() -> Rows:
-    rows = [["Model", "Event accuracy"]]
+    rows = [["Model", "Event accuracy", "At step 10", "At step 1,000"]]
     for name in ("discrete_jepa+i2i", "ijepa+r2r_concat", "ijepa+r2r_plain"):
-        rows.append([f"`{name}`", with_interval(score(entry("blinking_ball", f"{name}-brief")))])
-    rows.append(["The floor", number(score(floor("blinking_ball")))])
-    return rows
-
-
-def random_layouts() -> Rows:
-    track = "blinking_ball_hard"
-    entries = {
-        "`discrete_jepa+i2i`, `full`": entry(track, "discrete_jepa+i2i-full"),
-        "`discrete_jepa+i2i`": entry(track, "discrete_jepa+i2i"),
-        "`ijepa+r2r_concat`": entry(track, "ijepa+r2r_concat"),
-        "The floor": floor(track),
-    }
-    rows = [["Model", "Event accuracy", "At 1,000", "MSE at 1,000", "LPIPS at 100", "LPIPS at 1,000"]]
-    for title, scored in entries.items():
-        accuracy = score(scored)
-        mse = scored["metrics"]["mse"]
-        lpips = scored["metrics"]["lpips"]
-        row = [title, with_interval(accuracy), number(accuracy["at"]["1000"]), number(mse["at"]["1000"], 5)]
-        row += [number(lpips["at"][step], 4) if lpips else "" for step in ("100", "1000")]
-        rows.append(row)
+        rows.append([f"`{name}`", *by_step(entry("blinking_ball", f"{name}-brief"), 10, 1000)])
+    rows.append(["The floor", *by_step(floor("blinking_ball"), 10, 1000)])
     return rows
 
 
@@ -259,10 +221,9 @@ TABLES = {
         floors,
         planning,
         sprite_controls,
-        tokens_by_track,
+        sprite_operator,
         sprite_factors,
         fixed_layout,
-        random_layouts,
         gallery,
         billiards,
         control_returns,

@@ -31,14 +31,14 @@ def by_step(runs, metrics):
     return figure
 
 
-def frames(run, episode=0):
-    """The truth of one test episode, above what each model draws."""
+def frames(run, episode=0, seed=0):
+    """The truth of one test episode, above what one seed of each model predicts."""
     steps = np.array(SHOWN_STEPS)
     clip = WindowDataset(results_frame(run)["track"][0], "test", length=6 + steps[-1])[episode].numpy()
     rows = {"truth": clip[6:]}
     for model in models_of(run):
-        drawn = load_run(run, model).predict(clip[None, :6], int(steps[-1]))
-        rows[model] = np.asarray(drawn)[0]
+        predicted = load_run(run, model, seed=seed).predict(clip[None, :6], int(steps[-1]))
+        rows[model] = np.asarray(predicted)[0]
     figure = Figure(figsize=(10, 1.1 * len(rows)), layout="constrained")
     for axes, (name, row) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
         axes.imshow(np.hstack(np.pad(row[steps - 1], [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=255)))

@@ -14,6 +14,7 @@ from tests.release.commands import RUNS, STOPPED, SWEEP
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
+STORED_ROWS = ROOT / "tests/release/stored_rows"  # submissions that earlier releases shipped
 
 # Under the preset `smoke`, for tests that need every stage to run and not to learn.
 TINY = {"data.episodes": 8, "data.statistics_sample": 8, "scoring.lpips": "off"}

@@ -14,7 +14,7 @@ from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS, leaderboard
 
 from .timing import Timing
 
-TRACK = "blinking_ball_hard"
+TRACK = "blinking_ball"
 
 
 def timings() -> Iterator[Timing]:

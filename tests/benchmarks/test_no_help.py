@@ -9,7 +9,6 @@ import torch
 
 from jepagym.benchmarks import run, submit
 from jepagym.benchmarks.catalogue import TRACKS, track_named
-from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.benchmarks.config import RunConfig
 from jepagym.benchmarks.models.training_record import stages_of
 from jepagym.benchmarks.runner import open_task
@@ -21,6 +20,7 @@ from jepagym.leaderboards.ranking import unfair
 from jepagym.worldmodels import METHODS
 from jepagym.worldmodels.pixel_decoder import ColourDecoder, DecoderConfig
 from tests.benchmarks.tiny import SEQUENCES, section
+from tests.conftest import STORED_ROWS
 
 SECRETS = ("palette", "classify", "backdrop", "scored", "events", "read", "recognise", "draw", "factors")
 FEW = {"data.episodes": 4, "data.statistics_sample": 4} | {
@@ -101,7 +101,7 @@ def test_only_the_preset_paper_has_help():
     ],
 )
 def test_an_older_row_is_marked_if_it_had_help(file, help):
-    submission = read_submission(OUR_RESULTS / f"{file}.json")
+    submission = read_submission(STORED_ROWS / f"{file}.json")
     assert unfair(submission.entry, submission.track) == (help and f"it had help: the world's {help}")
 
 

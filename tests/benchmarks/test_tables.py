@@ -17,7 +17,7 @@ from jepagym.benchmarks.metrics import pixels
 from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall
 from tests.benchmarks.tiny import IMAGES, METHODS, tinted
-from tests.conftest import ROOT
+from tests.conftest import ROOT, STORED_ROWS
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -138,7 +138,9 @@ def test_our_rows_stand_beside_a_run_by_name():
     settings = {"scoring.lpips": "off", "scoring.ssim": "off"}
     done = run("dancing_sprites", model=Looper, settings=settings, out="mine")
     text = table(done, "discrete_jepa+i2i")
-    assert "| discrete_jepa+i2i | 0.9999" in text and "doesn't compete, since it had help" in text
+    assert re.search(r"\| discrete_jepa\+i2i \| \**0\.9213", text) and "doesn't compete" not in text
+    helped = table(done, STORED_ROWS / "dancing_sprites/ijepa_kmeans+i2i.json")
+    assert "| ijepa_kmeans+i2i | 0.9643" in helped and "doesn't compete, since it had help" in helped
     difference = compare("dancing_sprites/repeat_context", done).differences[0]
     assert "Looper" in difference.model and difference.mean == 0  # on four frames, they are one rule
     with pytest.raises(InputError, match=r"discrete_jepa\+i2i"):

@@ -23,7 +23,7 @@ from jepagym.envs import BlinkingBall
 from jepagym.leaderboards.ranking import rank
 from jepagym.leaderboards.submission import PackedEvidence, json_schema
 from jepagym.leaderboards.tables import markdown_text, number
-from tests.conftest import EXAMPLES, ROOT
+from tests.conftest import EXAMPLES, ROOT, STORED_ROWS
 
 AWKWARD = "<b>x</b> | =1+1 [red] :smile: $a$"
 
@@ -240,12 +240,18 @@ def test_text_in_csv_and_markdown_and_rounding():
     ]
 
 
-def test_our_own_results_verify_and_are_ranked_unless_they_had_help(board):
+def test_our_own_results_verify_and_are_ranked(board):
     submissions = [verified for of_track in board.boards for verified in of_track.submissions]
     parts = [len(json.loads(path.read_text()).get("tracks", [path])) for path in OUR_RESULTS.rglob("*.json")]
     assert len(submissions) == sum(parts) > 0
+    assert [verified.submission.name for verified in submissions if not verified.is_listed] == []
+
+
+def test_an_earlier_releases_rows_verify_and_are_ranked_unless_they_had_help():
+    submissions = [verify(path) for path in STORED_ROWS.rglob("*.json")]
     unranked = {verified.submission.name: verified.unranked for verified in submissions if not verified.is_listed}
     assert unranked.pop("true_factors+i2i") == "the model is handed the truth"
+    assert unranked.keys() == {"discrete_jepa+gru", "ijepa_kmeans+i2i"}
     assert all(reason.startswith("it had help") for reason in unranked.values())
 
 
