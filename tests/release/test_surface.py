@@ -102,7 +102,7 @@ def test_documented_settings_take_effect_in_a_dry_run(flags, here):
 
 @pytest.mark.parametrize("track", ["blinking_ball", "dancing_sprites"])
 def test_the_preset_paper_is_the_method_as_published(track):
-    recipe = Recipe(track_named(track).presets["paper"], variants=["forecast", "paper"])
+    recipe = Recipe(track_named(track).presets["paper"], name="paper")
 
     def settings_of(tokenizer):
         return recipe.use_by(resolve("tokenizer", tokenizer, SEQUENCE_TOKENIZERS, {}), None).settings

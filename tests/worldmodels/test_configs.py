@@ -41,8 +41,8 @@ def test_r2r_plain_lacks_exactly_the_remedies():
     assert keys_of("r2r_plain") == keys_of("r2r_concat") - remedies
 
 
-@pytest.mark.parametrize("name", ["convlstm", "flow", "lewm"])
-def test_a_methods_recipes_change_its_own_keys(name):
+@pytest.mark.parametrize("name", ["rssm", "ssm", "block_causal"])
+def test_a_models_recipes_change_its_own_keys(name):
     defaults = inspect.signature(FACTORIES[name]).parameters["config"].annotation()
     for recipe in FACTORIES[name].recipes.values():
         assert changed(defaults, recipe) != defaults

@@ -56,37 +56,47 @@ def test_sigreg_has_its_closed_forms():
     assert float(sigreg(torch.zeros(64, 16))) == pytest.approx(collapsed, rel=0.03)
 
 
-def test_lewm_is_the_papers_without_our_additions():
+def test_lewm_has_the_papers_loss_and_its_remedies_spare_the_encoder():
     spec = Spec("test", (9, 21, 3), 2, action_space=Discrete(3))
-    clip = Clip(torch.rand(4, 4, 3, 9, 21), torch.ones(4, 3).long())
-    assert LeWM(spec, LeWMConfig(inverse=0, replay=0)).loss(clip).keys() == {"prediction", "sigreg"}
-    model = LeWM(spec, LeWMConfig())
+    clip = Clip(torch.rand(4, 6, 3, 9, 21), torch.ones(4, 5).long())
+    assert LeWM(spec, LeWMConfig()).loss(clip).keys() == {"prediction", "sigreg"}
+    model = LeWM(spec, LeWMConfig(replay=16, learned_cost=True))
     terms = model.loss(clip)
     (terms["replay"] + terms["steps"] + terms["spread"]).backward()
     assert all(weight.grad is None for weight in model.encoder.parameters())
     state = model.eval().encode(Clip(clip.frames[:, :2]))
-    assert model.step(state, clip.actions[:, 0])[:, 0].equal(state[:, 1]) and not model.cost(state, state).any()
+    assert model.step(state, clip.actions[:, 0])[:, :2].equal(state[:, 1:]) and not model.cost(state, state).any()
 
 
-def test_lewms_noise_is_of_every_size_and_spares_the_action():
-    model = LeWM(Spec("test", (8, 8, 3), 2, action_space=Discrete(3)), LeWMConfig(noise=2.0, replay=0))
+@pytest.mark.parametrize("context", [1, 3, 5])
+@torch.no_grad()
+def test_lewms_loss_is_the_error_of_its_steps_from_earlier_frames_alone(context):
+    model = LeWM(Spec("test", (8, 8, 3), context, action_space=Discrete(3)), LeWMConfig(noise=0)).eval()
+    clip = Clip(torch.rand(4, model.clip_length, 3, 8, 8), torch.randint(3, (4, model.clip_length - 1)))
+    errors = []
+    for time in range(context, model.clip_length):
+        stepped = model.step(model.encode(Clip(clip.frames[:, :time])), clip.actions[:, time - 1])
+        errors.append((stepped[:, -1] - model.embed(clip.frames)[:, time]).square().mean())
+    torch.testing.assert_close(model.loss(clip)["prediction"], torch.stack(errors).mean())
+
+
+@torch.no_grad()
+def test_lewms_predictor_is_causal_and_hears_the_action():
+    block = LeWM(Spec("test", (8, 8, 3), 4, action_space=Discrete(2)), LeWMConfig()).blocks[0]
+    frames = torch.randn(1, 4, block.project_out.out_features)
+    left, right = torch.eye(2)[:, None]
+    changed = block(frames.index_fill(1, torch.tensor(2), 0), left) != block(frames, left)
+    assert changed[0].any(dim=1).tolist() == [False, False, True, True]
+    assert not torch.allclose(block(frames, left), block(frames, right))
+
+
+def test_lewms_noise_is_of_every_size(monkeypatch):
+    model = LeWM(Spec("test", (8, 8, 3), 3), LeWMConfig(noise=2.0))
     seen = []
-    clip = Clip(torch.rand(64, 4, 3, 8, 8), torch.ones(64, 3).long())
-    model.predictor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    model.eval().loss(clip)
-    for first in (0, 1):
-        model.step(model.encode(Clip(clip.frames[:, first : first + 2])), clip.actions[:, 0])
-    noise = seen[0] - torch.stack(seen[1:], dim=1).flatten(0, 1)
-    sizes = noise[:, 3:].std(dim=1)
-    assert not noise[:, :3].any() and sizes.min() < 0.1 and 1.8 < sizes.max() < 2.6
-
-
-def test_without_actions_lewm_replays_and_learns_no_cost():
-    model = LeWM(Spec("test", (8, 8, 3), 2), LeWMConfig(depth=3, layer_norm=True, residual=False))
-    frames = torch.rand(4, 4, 3, 8, 8)
-    assert model.loss(Clip(frames)).keys() == {"prediction", "sigreg", "replay"}
-    state = model.eval().encode(Clip(frames))
-    assert model.step(state, None)[:, -1].equal(model.predictor(state.flatten(1)))
+    monkeypatch.setattr(model, "following", lambda state, action: (seen.append(state), state[:, -1])[1])
+    model.error(torch.zeros(128, 3, 32), torch.zeros(128, 0), torch.zeros(128, 32))
+    sizes = seen[0].std(dim=(1, 2))
+    assert sizes.min() < 0.1 and 1.8 < sizes.max() < 2.6
 
 
 def test_the_memory_holds_the_latest_rows_and_no_others():

@@ -1,6 +1,5 @@
 """The defining property of each model that samples."""
 
-import itertools
 import math
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from jepagym.benchmarks.models.clips import cut
 from jepagym.core.interfaces import Clip, Spec, Tokens
 from jepagym.worldmodels.causal import Causal, CausalConfig
-from jepagym.worldmodels.methods.flow import Flow, FlowConfig
+from jepagym.worldmodels.methods.flow import Flow, FlowConfig, noise_levels, preconditioning
 from jepagym.worldmodels.methods.rssm import RSSM, RSSMConfig, divergence, kl_terms
 from jepagym.worldmodels.r2r import R2RConcat, R2RConfig, R2RSnap
 from jepagym.worldmodels.sampling import sample
@@ -19,8 +18,8 @@ from jepagym.worldmodels.sampling import sample
 SPACES = [None, Discrete(3), Box(0, 1, (2,))]
 CODES = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
 CAUSAL = CausalConfig(width=8, depth=2, heads=2, temperature=0)
-SMALL_RSSM = RSSMConfig(grid=3, channels=4, width=8, latents=3, classes=4, transitions=3)
-SMALL_FLOW = FlowConfig(grid=3, channels=4, width=4, depth=1, targets=2, noise=0)
+SMALL_RSSM = RSSMConfig(grid=3, channels=4, width=8, cell_width=8, latents=3, classes=4, transitions=3)
+SMALL_FLOW = FlowConfig(grid=3, channels=4, width=4, depth=1, condition_width=8, targets=2, noise=0)
 
 
 @pytest.fixture(autouse=True)
@@ -133,17 +132,17 @@ def test_the_rssm_balances_its_kl_terms_and_its_latents_pass_gradients_straight_
     assert terms["dynamics"].item() == pytest.approx(10 * terms["representation"].item())
     assert "prior" in reached(model, terms["dynamics"]) and "prior" not in reached(model, terms["representation"])
     assert {"encoder", "posterior"} <= reached(model, terms["reconstruction"])
-    _, latents = model.encode(clip)
-    assert latents.unique().tolist() == [0, 1] and latents.sum(dim=1).tolist() == [3, 3]
+    latents = model.encode(clip)[2]
+    assert latents.unique().tolist() == [0, 1] and latents.sum(dim=-1).unique().tolist() == [3]
 
 
 @torch.no_grad()
 def test_the_rssms_reconstruction_term_is_the_squared_error_of_its_patches():
     model, clip = method_and_clip(RSSM, SMALL_RSSM)
-    torch.nn.init.normal_(model.paint.weight, std=0.3)
-    patches = model.patches(clip.frames) - model.mean
-    hidden, latents, _ = model.eval().observe(patches, None)
-    plain = (model.paint(model.key((hidden, latents))) - patches).square().sum(dim=(2, 3)).mean()
+    model.eval()
+    states = (model.encode(cut(clip, 0, stop)) for stop in range(1, model.clip_length + 1))
+    drawn = torch.stack([model.key(state) for state in states], dim=1)
+    plain = (drawn - model.patches(clip.frames)).square().sum(dim=(2, 3, 4)).mean()
     torch.testing.assert_close(model.loss(clip)["reconstruction"], plain)
 
 
@@ -185,8 +184,9 @@ def test_no_state_of_an_rssm_depends_on_a_later_frame():
     model, clip = method_and_clip(RSSM, SMALL_RSSM)
     other = clip.frames.index_fill(1, torch.tensor(2), 0)
     first, second = (model.eval().observe(model.patches(frames), None) for frames in (clip.frames, other))
-    hidden, _, posterior = ((a != b).transpose(0, 1).flatten(1).any(dim=1) for a, b in zip(first, second, strict=True))
-    assert not hidden[:3].any() and posterior[:3].tolist() == [False, False, True]
+    pairs = zip((*first[0][:2], first[1]), (*second[0][:2], second[1]), strict=True)
+    whole, cells, posterior = ((a != b).transpose(0, 1).flatten(1).any(dim=1) for a, b in pairs)
+    assert not whole[:3].any() and not cells[:3].any() and posterior[:3].tolist() == [False, False, True]
 
 
 @torch.no_grad()
@@ -201,44 +201,38 @@ def test_flow_denoises_a_frame_from_the_frames_before_it_alone(monkeypatch):
 
 @torch.no_grad()
 def test_the_rssms_cost_is_the_squared_distance_of_its_frames():
-    model, clip = method_and_clip(RSSM, replace(SMALL_RSSM, grid=1), context=1)
-    model.spec = replace(model.spec, frame_shape=(11, 11, 3))  # so that decode keeps the padding too
-    first, second = (model.eval().encode(Clip(clip.frames[:, time, None])) for time in (0, 1))
+    model = RSSM(Spec("test", (8, 8, 3), 1), SMALL_RSSM).eval()
+    model.before_training(Clip(torch.full((2, 1, 3, 8, 8), 0.5)))  # so that no pixel is clamped
+    first, second = (model.encode(Clip(torch.rand(2, 1, 3, 8, 8))) for _ in range(2))
     pixels = (model.decode(first) - model.decode(second)).square().sum(dim=(1, 2, 3))
-    torch.testing.assert_close(model.cost(first, second), pixels)
+    assert pixels.min() > 0
+    torch.testing.assert_close(model.cost(first, second), pixels, atol=0, rtol=1e-3)
+
+
+def test_edms_coefficients_and_noise_levels_equal_a_hand_calculation():
+    """With sigma_data 1/4 and sigma 1/3, the total std is 5/12."""
+    found = [float(value) for value in preconditioning(torch.tensor(1 / 3))]
+    assert found == pytest.approx([9 / 25, 1 / 5, 12 / 5, -math.log(3) / 4])
+    assert noise_levels(3.0**7, 1.0, 3) == pytest.approx([3**7, 2**7, 1, 0])
 
 
 @torch.no_grad()
-def test_flow_takes_three_euler_steps_in_pixel_space(monkeypatch):
-    model, clip = method_and_clip(Flow, SMALL_FLOW)
-    torch.nn.init.normal_(model.paint.weight)
-    past = model.read(model.features(model.patches(clip.frames[:, :2]) - model.mean), None)
-    starts = []
-    denoise = model.denoise
-    monkeypatch.setattr(model, "denoise", lambda noisy, *rest: (starts.append(noisy), denoise(noisy, *rest))[1])
-    found = model.sample(past)
-
-    highest, lowest = SMALL_FLOW.sigmas
-    sigmas = [highest, math.sqrt(highest * lowest), lowest, 0]
-    pixels = starts[0] @ torch.linalg.pinv(torch.nn.functional.normalize(model.encoder.weight)).T
-    for sigma, following in itertools.pairwise(sigmas):
-        denoised = model.paint(denoise(model.projected(pixels), torch.full((2, 1, 1), sigma), past))
-        pixels = pixels + (following - sigma) * (pixels - denoised) / sigma
-    assert len(starts) == 3
-    torch.testing.assert_close(found, pixels, atol=1e-3, rtol=1e-3)
+def test_flows_sampler_gives_the_law_whose_exact_denoiser_it_is_given(monkeypatch):
+    """Each pixel is normal, with mean 0.3 and std 0.2."""
+    model, _ = method_and_clip(Flow, replace(SMALL_FLOW, steps=200, sigmas=(40.0, 0.002)))
+    monkeypatch.setattr(model, "denoise", lambda noisy, sigma, past: 0.3 + (noisy - 0.3) * 0.04 / (0.04 + sigma**2))
+    pixels = model.sample(model.read(torch.zeros(50, 4, 6, 4, 2), None))
+    assert [float(pixels.mean()), float(pixels.std())] == pytest.approx([0.3, 0.2], abs=0.01)
 
 
 @torch.no_grad()
-def test_flow_starts_from_the_noise_that_training_shows_it(monkeypatch):
+def test_flow_hardly_changes_a_frame_that_has_hardly_any_noise():
     model, _ = method_and_clip(Flow, SMALL_FLOW)
-    model.encoder.weight += 0.05  # so that its directions overlap
-    past = (torch.zeros(3000, 6, 4), torch.zeros(3000, 16))
-    starts = []
-    monkeypatch.setattr(model, "denoise", lambda noisy, *rest: (starts.append(noisy), noisy)[1])
-    model.sample(past)
-    ours = starts[0] / SMALL_FLOW.sigmas[0]
-    true = model.projected(torch.randn(3000, 6, 48))
-    torch.testing.assert_close(ours.flatten(0, 1).T.cov(), true.flatten(0, 1).T.cov(), atol=0.05, rtol=0)
+    model.gate.bias.fill_(-20)  # EDM's equation 7 alone
+    past = model.read(torch.randn(2, 4, 6, 4, 2), None)
+    noisy = torch.randn(2, 12, 4, 6)
+    assert (model.denoise(noisy, torch.full((2, 1, 1, 1), 1e-4), past) - noisy).abs().max() < 1e-3
+    assert (model.denoise(noisy, torch.full((2, 1, 1, 1), 10.0), past) - noisy).abs().max() > 1
 
 
 @pytest.mark.parametrize(("kind", "settings"), [(RSSM, SMALL_RSSM), (Flow, SMALL_FLOW)])

@@ -25,12 +25,15 @@ OMITTED_OF_METHOD = {"lewm": {"depth": 2, "layer_norm": False, "noise": 0.0, "re
 BEFORE_SETTINGS = {"decoder.scene": True, "decoder.colours": 0, "probe.decodes": True}
 BEFORE_SETTINGS_OF = {"causal": {"fixed_mean": True}, "conv": {"max_pool": True, "oversample": True}}
 
-# A method that was rebuilt after version 4 of the manifest: the name of its earlier network, and where that is kept.
-REBUILT = {"simvp": "simvp@4ef42d3"}
-EARLIER_METHODS = {"simvp@4ef42d3": "jepagym.worldmodels.earlier.simvp:SimVP"}
-# Keys that an earlier recipe.toml lists for r2r_plain, gru or random, whose configs no longer have them.
+# The methods were rebuilt after version 4 of the manifest. Their earlier networks are kept under other names.
+EARLIER_CLASSES = {"convlstm": "ConvLSTM", "flow": "Flow", "lewm": "LeWM", "rssm": "RSSM", "simvp": "SimVP"}
+EARLIER_METHODS = {
+    f"{name}@4ef42d3": f"jepagym.worldmodels.earlier.{name}:{network}" for name, network in EARLIER_CLASSES.items()
+}
+# Keys that an earlier recipe.toml lists for models whose configs no longer have them.
 RETIRED_SETTINGS = {
     *("blend", "components", "input_noise", "replace", "requantize", "swap", "mlp_ratio", "position_std"),
+    *("blocks", "layer_norm"),
     *(f"quantizer.{key}" for key in ("commitment", "ema", "refit", "restart_below", "restart_every", "restart_until")),
 }
 
@@ -101,8 +104,7 @@ def upgrade_config(stored: Stored) -> Stored:
 def upgrade_manifest(stored: Stored, config: Stored) -> Stored:
     """Version 1 left the recipes to `config.json`, and had no checksums. Version 2 nested them.
 
-    Up to version 3, some of today's settings were fixed. Up to version 4, some methods had other networks, and
-    none predicted rewards.
+    Up to version 3, some of today's settings were fixed. Up to version 4, the methods had other networks.
     """
     pipelines = stored["pipelines"]
     if stored["format_version"] == 1:
@@ -136,6 +138,9 @@ def upgrade_recipe(options: Stored, version: int) -> Stored:
             settings["decoder.scene"] = True
         if "probe.train.optimizer" in settings:
             settings["probe.decodes"] = True
+        for section in ("method", "lewm"):
+            if settings.get(f"{section}.replay") == 0:  # which silently switched the learned cost off
+                settings[f"{section}.learned_cost"] = False
         options = options | {"settings": settings}
     if version == 1 and options.get("track") == "sequences":
         return options | {"settings": UNRECORDED | options.get("settings", {})}
@@ -194,6 +199,5 @@ def _pipeline_from_version_3(pipeline: Stored) -> Stored:
 
 def _pipeline_from_version_4(pipeline: Stored) -> Stored:
     method = pipeline["parts"].get("method")
-    if method == "rssm":
-        return pipeline | {"settings": {"method.outcomes": False} | pipeline["settings"]}
-    return pipeline | {"parts": {"method": REBUILT[method]}} if method in REBUILT else pipeline
+    parts = {"method": f"{method}@4ef42d3"} if method in EARLIER_CLASSES else pipeline["parts"]
+    return pipeline | {"parts": parts, "settings": {"decoder.expand": 0} | pipeline["settings"]}

@@ -43,7 +43,7 @@ class Recipe:
     preset: Settings
     settings: Settings = field(default_factory=dict)  # from `--set`, which beat the preset
     paper: Settings | None = None  # the preset `paper`, if the track has one
-    variants: Sequence[str] = ()  # which of a built-in model's own `recipes` apply
+    name: str | None = None  # the preset's, under which a built-in model may have `recipes` of its own
 
     def use(self, defaults: Any, section: str = "") -> Use:
         """For a config that belongs to no one model."""
@@ -64,8 +64,8 @@ class Recipe:
         if after is not None and under(f"{after}.{plugin.name}", {**self.preset, **self.settings}):
             names.append(f"{after}.{plugin.name}")
         recipes = getattr(plugin.factory, "recipes", {})
-        from_model = [flatten(recipes.get(variant, {}), f"{plugin.name}.") for variant in self.variants]
-        settings = resolve_settings(defaults, [self.preset, *from_model, self.settings], section, *names)
+        from_model = flatten(recipes.get(self.name, {}), f"{plugin.name}.")
+        settings = resolve_settings(defaults, [self.preset, from_model, self.settings], section, *names)
         paper = None if self.paper is None else resolve_settings(defaults, [self.paper], section, *names)
         return Use(section, settings, paper, names[-1])
 

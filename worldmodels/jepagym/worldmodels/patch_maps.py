@@ -41,6 +41,10 @@ class Patches(nn.Module):
         whole = (patches.movedim(2, 4) + self.mean).clamp_(0, 1)
         return unpatchify(whole.flatten(0, 1).flatten(1, 2), self.size, self.side).unflatten(0, patches.shape[:2])
 
+    def clamped(self, patches: Tensor) -> Tensor:
+        """The patches of the frames that `undo` would give."""
+        return ((patches.movedim(-3, -1) + self.mean).clamp(0, 1) - self.mean).movedim(-1, -3)
+
     def _cut(self, frames: Tensor) -> Tensor:
         return patchify(frames.flatten(0, 1), self.side).reshape(*frames.shape[:2], *self.mean.shape)
 

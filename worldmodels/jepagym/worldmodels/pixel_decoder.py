@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from jepagym.core.config import config
@@ -46,6 +46,9 @@ class DecoderConfig:
     standardise: bool = Field(False, description="standardise vectors for each slot and dimension")
     components: PositiveInt | None = Field(
         None, description="vectors enter as this many whitened principal components of a frame"
+    )
+    expand: NonNegativeInt = Field(
+        0, description="the rank of a linear map from all vectors to each patch, for a state that has no grid"
     )
     input_noise: NonNegativeFloat = Field(0.0, description="std, on vectors in training")
     train: TrainConfig = TrainConfig()
@@ -89,6 +92,12 @@ class PixelDecoder(nn.Module):
             for _ in range(settings.depth):
                 self.spreads.append(nn.Conv2d(settings.width, settings.width, 3, padding=1, groups=settings.width))
         self.head = nn.Sequential(nn.LayerNorm(settings.width), nn.Linear(settings.width, classes * patch**2))
+        self.expand = None
+        if settings.expand and form != "indices":
+            inputs = settings.components or slots * spec.dim
+            self.expand = nn.Sequential(
+                nn.Linear(inputs, settings.expand), nn.Linear(settings.expand, self.positions.numel())
+            )
         self.skip = nn.Parameter(torch.zeros(classes, 3)) if settings.skip else None
         self.register_buffer("bias", _distance_bias(settings, self.grid, slots), persistent=False)
         self._landmarks: Landmarks | None = None
@@ -123,6 +132,8 @@ class PixelDecoder(nn.Module):
                 tokens = tokens + self.settings.input_noise * torch.randn_like(tokens)
         memory = self.embed(tokens).view(len(tokens), *self.slot_positions.shape) + self.slot_positions
         queries = (self.query(scenes) + self.positions).expand(len(tokens), -1, -1)
+        if self.expand is not None:
+            queries = queries + self.expand(tokens.flatten(1)).view_as(queries)
         for block, spread in zip_longest(self.blocks, self.spreads):
             queries = block(queries, memory, self.bias)
             if spread is not None:

@@ -1,7 +1,7 @@
 """A state-space world model, after S4WM (Deng et al. 2023) and R2I (Samsami et al. 2024).
 
-A frame's tokens and its action become one vector. All that is remembered of earlier frames lies in the states of
-diagonal linear recurrences, which are trained in parallel over time, and rolled out a step at a time.
+A frame's tokens are pooled into one vector, with its action. All that is remembered of earlier frames lies in the
+states of diagonal linear recurrences, which are trained in parallel over time, and rolled out a step at a time.
 """
 
 import math
@@ -98,17 +98,19 @@ class SSM(NextFrameModel):
         narrow = config.token_width
         self.clips_in_a_row = config.clips_in_a_row
         self.grid = grid_of(spec.slots)
-        self.to_frame = nn.Sequential(nn.Linear(spec.slots * narrow, width), nn.LayerNorm(width))
+        self.places = nn.Parameter(torch.zeros(spec.slots, narrow))  # zero, so that what is learnt holds in every place
+        self.describe = nn.Sequential(nn.Linear(narrow, narrow), nn.ReLU())
+        self.to_frame = nn.Sequential(nn.Linear(2 * narrow, width), nn.LayerNorm(width))
         self.cue = nn.Linear(action_size(spec.action_space), width + narrow) if spec.action_space is not None else None
         longest = max(spec.context, self.clip_length)
         self.blocks = nn.ModuleList(Block(width, config.mlp_ratio, longest) for _ in range(config.depth))
-        self.to_slots = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, spec.slots * narrow))
-        nn.init.zeros_(self.to_slots[1].get_parameter("weight"))  # or its noise hides a slot's own tokens at first
+        self.to_slots = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * narrow))
         self.nearby = nn.Conv2d(narrow, narrow, 3, padding=1)
         self.slot_block = Block(narrow, 2 * config.mlp_ratio, longest)
 
     def forward(self, tokens: Tensor, actions: Tensor | None, state: States | None) -> tuple[Tensor, States]:
-        frames = self.to_frame(tokens.flatten(2))  # [B, T, width]
+        described = self.describe(tokens + self.places)
+        frames = self.to_frame(torch.cat([described.mean(dim=2), described.amax(dim=2)], dim=-1))  # [B, T, width]
         nearby = self.nearby(tokens.flatten(0, 1).unflatten(1, self.grid).movedim(3, 1)).movedim(1, 3)
         hidden = tokens + nearby.reshape(tokens.shape)
         if self.cue is not None and actions is not None:
@@ -121,6 +123,6 @@ class SSM(NextFrameModel):
             states.append(latest)
 
         # One vector can't hold a frame's detail, so each slot, with its neighbours, has a recurrence too.
-        hidden = hidden + self.to_slots(frames).view_as(tokens)
-        hidden, latest = self.slot_block(hidden, None if state is None else state[-1])
+        scale, shift = self.to_slots(frames)[:, :, None].chunk(2, dim=-1)
+        hidden, latest = self.slot_block(torch.addcmul(shift, hidden, 1 + scale), None if state is None else state[-1])
         return hidden, (*states, latest)

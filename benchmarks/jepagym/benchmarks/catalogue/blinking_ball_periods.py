@@ -17,9 +17,6 @@ _BATCH_SIZES = {
     "world_model.train.batch_size": 8,
     "block_causal.train.batch_size": 2,
     "ssm.train.batch_size": 4,
-    "convlstm.train.batch_size": 3,
-    "simvp.train.batch_size": 4,
-    "flow.train.batch_size": 12,
 }
 
 TRACK = ForecastTrack(

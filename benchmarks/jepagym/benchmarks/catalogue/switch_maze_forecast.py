@@ -26,7 +26,6 @@ TRACK = ForecastTrack(
     summary="From one frame of a maze and 1,000 random actions, a model draws where the agent goes.",
     picture=MAZE_PICTURE,
     protocol="v1",
-    model_recipes=(),
     world=MazePlay(),
     presets=presets(QUICK, suite=SUITE),
     default_models={"discrete_jepa": ("conv",)},

@@ -17,6 +17,8 @@ from jepagym.worldmodels.decoding import ColourDecoding, LearnedDecoding, Palett
 from jepagym.worldmodels.pixel_decoder import ColourDecoder, DecoderConfig, PixelDecoder
 from jepagym.worldmodels.probe import FactorProbe, ProbeConfig
 
+STATE_RANK = 128  # attention can't tell a patch which part of a single vector concerns it
+
 
 @dataclass(frozen=True)
 class Decoders:
@@ -42,11 +44,11 @@ class Decoders:
         return pooled, None
 
     def _pixels(self, predicts: Form) -> LearnedDecoding:
-        use = self.recipe.use(DecoderConfig(), "decoder")
+        use = self.recipe.use(DecoderConfig(expand=STATE_RANK if self.encoder.role == "method" else 0), "decoder")
         form = "vectors" if predicts == "indices" and not use.settings.embed_indices else predicts
         if form in self.built:
             return self.built[form]
-        unused = ["standardise", "components", "input_noise"] if form == "indices" else []
+        unused = ["standardise", "components", "expand", "input_noise"] if form == "indices" else []
         world = self.world
         with seeded(self.spec.seed, "decoder", "weights"), fitting_in_memory("The decoder", "decoder", copies=4):
             if use.settings.scene and isinstance(world, PaletteWorld):

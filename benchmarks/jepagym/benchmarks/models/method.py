@@ -30,7 +30,7 @@ from jepagym.worldmodels.method import TrainedMethod, has_dynamics, state_vector
 from jepagym.worldmodels.tokens import at_once
 
 SAMPLE_CLIPS = 32  # for a method's statistics
-DECODER_STATES = 4096
+DECODER_STATES = 8192
 
 
 class MethodModel(Model):

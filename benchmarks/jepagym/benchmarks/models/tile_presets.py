@@ -39,7 +39,6 @@ def for_tiles(frame_shape: tuple[int, int, int]) -> dict[str, object]:
         | section("world_model", width=32, depth=3, mlp_ratio=1, position_std=1.0, standardise=True, input_noise=0.2)
         | section("world_model.train", steps=900, batch_size=48, lr=1e-2, betas=(0.9, 0.95), precision="float32")
         | {"ssm.train.batch_size": 8, "block_causal.train.batch_size": 4}  # their steps cost more
-        | {"lewm.learned_cost": False}  # since no other model has one
         | section("decoder", patch=patch, width=48, depth=1, heads=1, mlp_ratio=2, standardise=True)
         | section("decoder", locality=8.0 if rows == columns else 0.0)
         | section("decoder.train", steps=250, batch_size=8, lr=1e-2, betas=(0.9, 0.95), precision="float32")

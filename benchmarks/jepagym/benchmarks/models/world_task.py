@@ -99,8 +99,7 @@ class WorldTask(Task):
     def _recipe(self) -> Recipe:
         track = self.track
         preset = pick_preset(track.name, track.presets, self.config.recipe)
-        variants = [*track.model_recipes, self.config.recipe]
-        return Recipe(preset, self.config.settings, track.presets.get("paper"), variants)
+        return Recipe(preset, self.config.settings, track.presets.get("paper"), self.config.recipe)
 
     def _pipeline_groups(self) -> list[PipelineGroup]:
         """With no model named at all, they are the track's default ones."""

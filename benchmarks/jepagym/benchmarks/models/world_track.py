@@ -1,6 +1,6 @@
 """What the tracks that have a world share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,6 @@ class WorldTrack(Track):
     default_models: Mapping[str, tuple[str, ...]] = field(  # for each tokenizer, its world models
         default_factory=lambda: {"discrete_jepa": ("i2i",), "ijepa": ("r2r_concat",)}
     )
-    model_recipes: Sequence[str] = ()  # which of the built-in models' own `recipes` hold here, beside the preset's
     changes: Mapping[str, Any] = field(default_factory=dict)  # `world.*` settings off their defaults
     is_users: bool = False  # a world or recordings that the user brought
     origin: str | None = None  # for a user's world, the checksum of its code and constants

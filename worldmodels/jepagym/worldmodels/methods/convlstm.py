@@ -1,11 +1,10 @@
-"""A small ConvLSTM, after Shi et al. 2015: an LSTM whose gates are convolutions, predicting a frame at a time.
+"""A small ConvLSTM, after Shi et al. 2015: stacked LSTMs whose gates are convolutions, predicting a frame at a time.
 
-Our first layer is coarse. It sees the mean over a frame's patches, so it learns what happens apart from where.
+It trains with scheduled sampling, as in OpenSTL. Below the stack is a layer of ours with a single cell, which sees the
+whole frame pooled, and so learns what happens apart from where.
 """
 
-import math
 from collections.abc import Iterator
-from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,28 +12,34 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from jepagym.core.actions import action_size, action_vectors
-from jepagym.core.config import config
+from jepagym.core.config import Share, config
 from jepagym.core.interfaces import Clip, Losses, Spec
-from jepagym.core.presets import Settings
 from jepagym.core.training import TrainConfig
+from jepagym.worldmodels.frame_convs import Decoder, Encoder, RunningStandardise, pooled, reconstruction_error
+from jepagym.worldmodels.patch_maps import Patches, channels_last, noise_like
 
 Memory = tuple[Tensor, Tensor]  # a layer's hidden state and cell state, each [B, channels, rows, columns]
+Encoded = tuple[Tensor, Tensor]  # a frame's coarse map, and that of the encoder's first layer
 
 
 @config
 class ConvLSTMConfig:
-    grid: PositiveInt = Field(4, description="patches along each side of a frame")
-    width: PositiveInt = Field(32, description="channels of an encoded frame, and of each layer on the grid")
-    depth: PositiveInt = Field(1, description="layers on the grid, after the coarse one")
+    grid: PositiveInt = Field(8, description="the encoder halves a frame until no side has more cells")
+    channels: PositiveInt = Field(32, description="of the encoder's and the decoder's finer layers")
+    width: PositiveInt = Field(16, description="channels of an encoded frame, and of each layer on the grid")
+    depth: PositiveInt = Field(2, description="layers on the grid, after the coarse one")
     coarse_width: PositiveInt = Field(128, description="channels of the coarse layer")
-    blocks: PositiveInt = Field(
-        2, description="predicted in a training clip; with one, the memories drift once a rollout outlasts it"
+    window: PositiveInt = Field(32, description="the most frames of a context in a training clip")
+    transitions: PositiveInt = Field(6, description="predicted in a training clip, after those")
+    own_inputs: Share = Field(
+        0.3, description="scheduled sampling: the share of inputs that are its own predictions rises from 0 to this"
     )
     noise: NonNegativeFloat = Field(
-        0.3, description="std on each encoded frame in training, so that a rollout forgives its own errors"
+        0.1, description="std on each encoded frame in training, so that a rollout forgives its own errors"
     )
+    reconstruction: NonNegativeFloat = Field(1.0, description="a remedy: the weight of drawing an encoded true frame")
     train: TrainConfig = TrainConfig(
-        steps=700, batch_size=12, lr=5e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
+        steps=1000, batch_size=8, lr=8e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
     )
 
 
@@ -57,83 +62,92 @@ class ConvLSTM(nn.Module):
     """A convolutional LSTM over pixels, after Shi et al."""
 
     citations = ("shi2015convlstm",)
-    # The defaults are for the fixed layout, where far less will do.
-    recipes: ClassVar[dict[str, Settings]] = {"suite": {"width": 64, "noise": 0.7}}
-    mean: Tensor
+    own_inputs: Tensor
 
     def __init__(self, spec: Spec, config: ConvLSTMConfig) -> None:
         super().__init__()
-        height, width, _ = spec.frame_shape
-        channels = config.width
+        width = config.width
+        actions = action_size(spec.action_space)
         self.spec = spec
         self.config = config
-        self.clip_length = spec.context + config.blocks * spec.block
-        self.patch = math.ceil(height / config.grid), math.ceil(width / config.grid)
-        self.register_buffer("mean", torch.zeros(3, height, width))
-        self.encoder = nn.Sequential(nn.Conv2d(3, channels, self.patch, self.patch), nn.GroupNorm(1, channels))
-        inputs = channels + action_size(spec.action_space)
-        self.coarse = Cell(inputs, config.coarse_width, kernel=1)
-        self.broadcast = nn.Conv2d(config.coarse_width, inputs, 1)
-        self.cells = nn.ModuleList(Cell(size, channels) for size in [inputs] + [channels] * (config.depth - 1))
-        self.decoder = nn.Linear(channels, 3 * math.prod(self.patch))
-        nn.init.zeros_(self.decoder.weight)  # the first guess is the mean frame
-        nn.init.zeros_(self.decoder.bias)
+        self.shown = min(spec.context, config.window)
+        self.clip_length = self.shown + config.transitions
+        self.register_buffer("own_inputs", torch.tensor(0.0))
+        self.patches = Patches(spec.frame_shape, config.grid)
+        self.encoder = Encoder(self.patches, config.channels, width)
+        self.standardise = RunningStandardise(2 * width)
+        self.coarse = Cell(2 * width + actions, config.coarse_width, kernel=1)
+        self.broadcast = nn.Conv2d(config.coarse_width + actions, 2 * width, 1)
+        self.cells = nn.ModuleList(Cell(width, width) for _ in range(config.depth))
+        self.merge = nn.Conv2d(config.depth * width, width, 1)  # as in the paper, all layers' states are drawn from
+        self.standardise = RunningStandardise(2 * width)
+        self.modulate = nn.Conv2d(config.coarse_width, 2 * width, 1)
+        self.decoder = Decoder(self.patches, config.channels, width)
 
     def before_training(self, sample: Clip) -> None:
-        self.mean.copy_(sample.frames.mean(dim=(0, 1)))
+        self.patches.fit(sample.frames)
+        self.encoder.embed.fit(sample.frames)
+
+    def after_step(self, progress: float) -> None:
+        self.own_inputs.fill_(self.config.own_inputs * progress)
 
     def loss(self, clip: Clip) -> Losses:
-        """The squared error of each frame after the context, predicted from the true frames before it."""
-        features = self.features(clip.frames[:, :-1])
-        features = features + self.config.noise * torch.randn_like(features)
-        memories = self.blank(features)
-        outputs = []
-        for time, inputs in enumerate(features.unbind(dim=1)):
-            memories = self.advance(memories, inputs, clip.actions, time)
-            outputs.append(memories[-1][0])
-        predicted = self.draw(torch.stack(outputs[self.spec.context - 1 :], dim=1))
-        return {"next_frame": F.mse_loss(predicted, clip.frames[:, self.spec.context :])}
+        """The squared error of each frame after the context. Each input is the true frame, or else its prediction."""
+        true = self.patches(clip.frames)
+        memories, (maps, skip) = self.observe(true[:, : self.shown], clip.actions)
+        predicted = []
+        for time in range(self.shown, true.shape[1]):
+            if predicted:
+                is_own = torch.rand(len(true), 1, 1, 1, device=true.device) < self.own_inputs
+                maps, skip = self.encoder(self.patches.clamped(predicted[-1].detach()).where(is_own, true[:, time - 1]))
+            memories = self.advance(memories, maps, clip.actions, time - 1)
+            predicted.append(self.draw(memories, skip))
+        terms = {"next_frame": F.mse_loss(torch.stack(predicted, dim=1), true[:, self.shown :])}
+        if self.config.reconstruction:
+            terms["reconstruction"] = self.config.reconstruction * reconstruction_error(
+                self.encoder, self.decoder, true
+            )
+        return terms
 
     def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
         """Each predicted frame is the next input, and the memories last for the whole rollout."""
-        features = self.features(context.frames)
+        memories, (maps, skip) = self.observe(self.patches(context.frames), context.actions)
         last = context.frames.shape[1] - 1
-        memories = self.blank(features)
-        for time in range(last):
-            memories = self.advance(memories, features[:, time], context.actions, time)
         for time in range(last, last + horizon):
-            memories = self.advance(memories, features[:, -1], context.actions, time)
-            frame = self.draw(memories[-1][0][:, None]).clamp(0, 1)
-            features = self.features(frame)
-            yield frame
+            memories = self.advance(memories, maps, context.actions, time)
+            patches = self.draw(memories, skip)
+            maps, skip = self.encoder(self.patches.clamped(patches))
+            yield self.patches.undo(patches[:, None])
 
-    def blank(self, features: Tensor) -> list[Memory]:
-        coarse = features.new_zeros(len(features), self.config.coarse_width, 1, 1)
-        fine = torch.zeros_like(features[:, 0])
-        return [(coarse, coarse)] + [(fine, fine)] * len(self.cells)
+    def observe(self, patches: Tensor, actions: Tensor | None) -> tuple[list[Memory], Encoded]:
+        """The memories of all frames but the last, and that one encoded."""
+        maps, skips = (part.unflatten(0, patches.shape[:2]) for part in self.encoder(patches.flatten(0, 1)))
+        coarse = maps.new_zeros(len(maps), self.config.coarse_width, 1, 1)
+        fine = channels_last(torch.zeros_like(maps[:, 0]))
+        memories = [(coarse, coarse)] + [(fine, fine)] * len(self.cells)
+        *earlier, last = maps.unbind(dim=1)
+        for time, inputs in enumerate(earlier):
+            memories = self.advance(memories, inputs, actions, time)
+        return memories, (last, skips[:, -1])
 
     def advance(self, memories: list[Memory], inputs: Tensor, actions: Tensor | None, time: int) -> list[Memory]:
-        """Show the layers the features of the frame at `time`, and at every patch the action that follows it."""
+        """Show the layers the frame at `time`, and the action that follows it."""
+        action = inputs.new_zeros(len(inputs), 0, 1, 1)
         if actions is not None:
-            action = action_vectors(actions[:, time], self.spec.action_space)
-            inputs = torch.cat([inputs, action[..., None, None].expand(-1, -1, *inputs.shape[2:])], dim=1)
-        updated = [self.coarse(inputs.mean(dim=(2, 3), keepdim=True), memories[0])]
-        inputs = inputs + self.broadcast(updated[0][0])
+            action = action_vectors(actions[:, time], self.spec.action_space)[..., None, None]
+        summary = self.standardise(pooled(inputs))[..., None, None]
+        updated = [self.coarse(torch.cat([summary, action], dim=1), memories[0])]
+        scale, shift = self.broadcast(torch.cat([updated[0][0], action], dim=1)).chunk(2, dim=1)
+        inputs = channels_last(self.noisy(inputs) * (1 + scale) + shift)
         for cell, memory in zip(self.cells, memories[1:], strict=True):
             updated.append(cell(inputs, memory))
-            inputs = updated[-1][0]
+            inputs = inputs + updated[-1][0]
         return updated
 
-    def features(self, frames: Tensor) -> Tensor:
-        """From `[B, T, 3, H, W]` to `[B, T, width, grid, grid]`."""
-        pixels = (frames - self.mean).flatten(0, 1)
-        below, beside = (self.config.grid * self.patch[axis] - pixels.shape[2 + axis] for axis in (0, 1))
-        if below or beside:
-            pixels = F.pad(pixels, (0, beside, 0, below))
-        return self.encoder(pixels).unflatten(0, frames.shape[:2])
+    def draw(self, memories: list[Memory], skip: Tensor) -> Tensor:
+        coarse, *fine = (hidden for hidden, _ in memories)
+        scale, shift = self.modulate(coarse).chunk(2, dim=1)
+        return self.decoder(self.merge(torch.cat(fine, dim=1)) * (1 + scale) + shift, self.noisy(skip))
 
-    def draw(self, hidden: Tensor) -> Tensor:
-        """From the last layer's hidden states `[B, T, width, grid, grid]` to frames `[B, T, 3, H, W]`."""
-        patches = self.decoder(hidden.movedim(2, 4)).unflatten(4, (3, *self.patch))  # [B, T, row, column, 3, y, x]
-        pixels = patches.permute(0, 1, 4, 2, 5, 3, 6).flatten(5, 6).flatten(3, 4)
-        return pixels[..., : self.mean.shape[1], : self.mean.shape[2]] + self.mean
+    def noisy(self, maps: Tensor) -> Tensor:
+        return maps + self.config.noise * noise_like(maps) if self.training else maps

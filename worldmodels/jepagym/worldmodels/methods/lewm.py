@@ -1,9 +1,9 @@
 """After LeWorldModel: an encoder and a predictor trained together, which SIGReg keeps from collapse.
 
-The paper's loss is `inverse=0`, `sigreg=0.09`, `replay=0` and `noise=0`. The rest is ours.
+A frame is one vector. The predictor is a causal Transformer over the last frames, which the action modulates.
 """
 
-from typing import ClassVar
+import math
 
 import torch
 import torch.nn.functional as F
@@ -12,80 +12,127 @@ from torch import Tensor, nn
 
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import config
+from jepagym.core.errors import require
 from jepagym.core.interfaces import Clip, Losses, Spec
-from jepagym.core.presets import Settings
+from jepagym.core.layers import Mlp, learned_table
 from jepagym.core.training import TrainConfig
+from jepagym.worldmodels.frame_convs import Encoder
+from jepagym.worldmodels.patch_maps import Patches
 from jepagym.worldmodels.time_distance import TimeDistance
 
+HEADS = 4
+LEAST_WINDOW = 3  # the paper's
 MEMORY = 4096  # transitions. Few enough that the encoder has not changed much since the oldest
 STRAIGHT = 0.5  # the weight of the straight line in a learned cost, which is the finer of the two near a goal
 
 
 @config
 class LeWMConfig:
-    dim: PositiveInt = Field(32, description="of a frame's embedding")
-    channels: PositiveInt = Field(16, description="of the first convolution")
-    width: PositiveInt = Field(128, description="of the MLPs")
-    depth: PositiveInt = Field(2, description="hidden layers of the predictor")
-    layer_norm: bool = Field(False, description="after each of them")
-    transitions: PositiveInt = Field(2, description="in a training clip")
-    sigreg: NonNegativeFloat = Field(0.03, description="the weight of SIGReg")
-    inverse: NonNegativeFloat = Field(10.0, description="the weight of predicting the action from two embeddings")
-    replay: NonNegativeInt = Field(
-        384, description="recent transitions a step, from which the predictor and the cost learn"
-    )
+    dim: PositiveInt = Field(64, description="of a frame's embedding")
+    channels: PositiveInt = Field(16, description="of the encoder's finer layers; its last has twice as many")
+    width: PositiveInt = Field(64, multiple_of=HEADS, description="of the predictor")
+    depth: PositiveInt = Field(2, description="the predictor's blocks")
+    window: PositiveInt | None = Field(None, description="frames that it reads; null is the context, from 3 to 32")
+    transitions: PositiveInt = Field(4, description="predicted in a training clip")
+    sigreg: NonNegativeFloat = Field(0.5, description="the weight of SIGReg; the paper has 0.09, for a batch of 128")
     noise: NonNegativeFloat = Field(
-        0.0, description="the most std on the predictor's inputs, so that a rollout forgives errors"
+        0.5, description="the most std on the predictor's inputs, so that a rollout forgives errors"
     )
-    residual: bool = Field(True, description="predict the change from the last embedding, which hands its errors on")
+    residual: bool = Field(False, description="a remedy: predict the change from the last embedding")
+    inverse: NonNegativeFloat = Field(
+        0.0, description="a remedy: the weight of predicting the action from two embeddings"
+    )
+    replay: NonNegativeInt = Field(
+        0, description="a remedy: recent transitions a step, from which the predictor and the cost learn"
+    )
     learned_cost: bool = Field(
-        True, description="plan by the time between states, and not the straight line alone; needs replay"
+        False, description="a remedy: plan by the time between states, and not the straight line alone; needs replay"
     )
-    train: TrainConfig = TrainConfig(steps=1800, batch_size=40, lr=4e-3, betas=(0.9, 0.95), precision="float32")
+    train: TrainConfig = TrainConfig(steps=1800, batch_size=32, lr=3e-3, betas=(0.9, 0.95), precision="float32")
+
+    def __post_init__(self) -> None:
+        require(self.replay or not self.learned_cost, "learned_cost needs replay above 0")
+
+
+class Block(nn.Module):
+    """A causal Transformer block with adaptive layer norm: the action scales and shifts each sublayer's input."""
+
+    def __init__(self, width: int, actions: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.modulate = nn.Linear(actions, 4 * width) if actions else None
+        self.project_in = nn.Linear(width, 3 * width)
+        self.project_out = nn.Linear(width, width)
+        self.mlp = Mlp(width, 2 * width)
+
+    def forward(self, frames: Tensor, action: Tensor) -> Tensor:
+        projected = self.project_in(self.normed(frames, action, 0)).unflatten(-1, (3, HEADS, -1))
+        attended = F.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4), is_causal=True)
+        frames = frames + self.project_out(attended.transpose(1, 2).flatten(2))
+        return frames + self.mlp(self.normed(frames, action, 1))
+
+    def normed(self, frames: Tensor, action: Tensor, sublayer: int) -> Tensor:
+        if self.modulate is None:
+            return self.norm(frames)
+        scale, shift = self.modulate(action)[:, None].chunk(2, dim=-1)[sublayer].chunk(2, dim=-1)
+        return torch.addcmul(shift, self.norm(frames), 1 + scale)
 
 
 class LeWM(nn.Module):
     """An encoder and a predictor of its embedding, trained together, after LeWorldModel.
 
-    A state is the embeddings of the last `context` frames, `[B, context, dim]`.
+    A state is the embeddings of the last frames, `[B, window, dim]`. The first is repeated if there are too few.
     """
 
     citations = ("leworldmodel",)
-    # The defaults are for planning. With no actions to keep them apart, a weaker SIGReg lets frames' colours collapse.
-    recipes: ClassVar[dict[str, Settings]] = {
-        "forecast": {
-            "dim": 16,
-            "sigreg": 1.0,
-            "transitions": 4,
-            "width": 160,
-            "depth": 4,
-            "layer_norm": True,
-            "residual": False,
-            "noise": 0.8,
-            "train.batch_size": 24,
-        }
-    }
 
     def __init__(self, spec: Spec, config: LeWMConfig) -> None:
         super().__init__()
+        dim = config.dim
+        width = config.width
         self.settings = config
-        self.context = spec.context
-        self.actions = action_size(spec.action_space)
         self.space = spec.action_space
-        self.clip_length = spec.context + config.transitions
-        inputs = spec.context * config.dim + self.actions
-        self.encoder = _encoder(spec.frame_shape, config.channels, config.dim)
-        self.predictor = _mlp(inputs, config.width, config.dim, config.depth, config.layer_norm)
-        self.inverse = _mlp(2 * config.dim, config.width, self.actions) if self.actions and config.inverse else None
-        self.memory = Memory(inputs + config.dim) if config.replay else None
-        learns_cost = self.actions and config.replay and config.learned_cost
-        self.distance = TimeDistance(_mlp(config.dim, config.width, 16)) if learns_cost else None
+        self.actions = action_size(spec.action_space)
+        self.window = config.window or min(max(spec.context, LEAST_WINDOW), 32)
+        self.shown = min(self.window, spec.context)
+        self.clip_length = self.shown + config.transitions
+        self.patches = Patches(spec.frame_shape, grid=4)
+        self.encoder = Encoder(self.patches, config.channels, 2 * config.channels)
+        features = 2 * config.channels * math.prod(self.patches.grids[-1])
+        self.projector = nn.Sequential(nn.Linear(features, dim), nn.BatchNorm1d(dim, affine=False))
+        self.entry = nn.Linear(dim, width)
+        self.positions = learned_table(self.window, width, std=0.5)
+        self.blocks = nn.ModuleList(Block(width, self.actions) for _ in range(config.depth))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, dim))
+        self.inverse = _mlp(2 * dim, 2 * width, self.actions) if self.actions and config.inverse else None
+        self.memory = Memory(self.actions + (self.window + 1) * dim) if config.replay else None
+        self.distance = TimeDistance(_mlp(dim, 2 * width, 16)) if self.actions and config.learned_cost else None
+
+    def before_training(self, sample: Clip) -> None:
+        self.patches.fit(sample.frames)
+        self.encoder.embed.fit(sample.frames)
+
+    def loss(self, clip: Clip) -> Losses:
+        """The squared error of the next embedding, and SIGReg on the batch at each time."""
+        embeddings = self.embed(clip.frames)  # [B, time, dim]
+        padded = self.padded(embeddings[:, :-1], self.window - self.shown)
+        states = padded.unfold(1, self.window, 1).transpose(2, 3).flatten(0, 1)
+        targets = embeddings[:, self.shown :].flatten(0, 1)
+        actions = self.steering(
+            None if clip.actions is None else clip.actions[:, self.shown - 1 :].flatten(0, 1), states
+        )
+        terms = {
+            "prediction": self.error(states, actions, targets),
+            "sigreg": self.settings.sigreg * sigreg(embeddings.transpose(0, 1)),
+        }
+        return terms | self.remedies(states, actions, targets)
 
     def encode(self, clip: Clip) -> Tensor:
-        return self._embed(clip.frames[:, -self.context :])
+        embeddings = self.embed(clip.frames[:, -self.window :])
+        return self.padded(embeddings, self.window - embeddings.shape[1])
 
     def step(self, state: Tensor, action: Tensor | None) -> Tensor:
-        return torch.cat([state[:, 1:], self._predict(self._inputs(state, action))[:, None]], dim=1)
+        return torch.cat([state[:, 1:], self.following(state, self.steering(action, state))[:, None]], dim=1)
 
     def cost(self, state: Tensor, goal: Tensor) -> Tensor:
         straight = (state[:, -1] - goal[:, -1]).norm(dim=-1)
@@ -93,51 +140,45 @@ class LeWM(nn.Module):
             return straight.square()
         return self.distance(state[:, -1], goal[:, -1]) + STRAIGHT * straight
 
-    def loss(self, clip: Clip) -> Losses:
-        embeddings = self._embed(clip.frames)  # [B, time, dim]
-        states = embeddings[:, :-1].unfold(1, self.context, 1).transpose(2, 3).flatten(0, 1)
-        targets = embeddings[:, self.context :].flatten(0, 1)
-        actions = None if clip.actions is None else clip.actions[:, self.context - 1 :].flatten(0, 1)
-        inputs = self._inputs(states, actions)
-        terms = {
-            "prediction": self._error(inputs, targets),
-            "sigreg": self.settings.sigreg * sigreg(embeddings.transpose(0, 1)),
-        }
+    def key(self, state: Tensor) -> Tensor:
+        return state[:, -1]
+
+    def embed(self, frames: Tensor) -> Tensor:
+        maps, _ = self.encoder(self.patches(frames).flatten(0, 1))
+        return self.projector(maps.movedim(1, 3).flatten(1)).unflatten(0, frames.shape[:2])
+
+    def following(self, state: Tensor, action: Tensor) -> Tensor:
+        frames = self.entry(state) + self.positions
+        for block in self.blocks:
+            frames = block(frames, action)
+        predicted = self.head(frames[:, -1])
+        return state[:, -1] + predicted if self.settings.residual else predicted
+
+    def error(self, states: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
+        # The noise's size varies. Under one size a clean input is unlike any in training, and is predicted worse.
+        size = self.settings.noise * torch.rand_like(states[:, :1, :1])
+        return F.mse_loss(self.following(states + size * torch.randn_like(states), actions), targets)
+
+    def remedies(self, states: Tensor, actions: Tensor, targets: Tensor) -> Losses:
+        terms = {}
         if self.inverse is not None:
             guess = self.inverse(torch.cat([states[:, -1], targets - states[:, -1]], dim=1))
-            terms["inverse"] = self.settings.inverse * F.mse_loss(guess, inputs[:, : self.actions].detach())
+            terms["inverse"] = self.settings.inverse * F.mse_loss(guess, actions)
         if self.memory is not None:
-            self.memory.add(torch.cat([inputs, targets], dim=1))
-            terms |= self._replay_losses(self.memory.draw(self.settings.replay))
+            # Embeddings cost little beside frames, and a rare event such as meeting a wall needs many examples.
+            self.memory.add(torch.cat([actions, states.flatten(1), targets], dim=1))
+            rows = self.memory.draw(self.settings.replay)
+            recalled = rows[:, self.actions :].unflatten(1, (self.window + 1, -1))
+            terms["replay"] = self.error(recalled[:, :-1], rows[:, : self.actions], recalled[:, -1])
+            if self.distance is not None:
+                terms |= self.distance.loss(recalled[:, -2], recalled[:, -1])
         return terms
 
-    def _replay_losses(self, rows: Tensor) -> Losses:
-        """Embeddings cost little beside frames, and a rare event such as meeting a wall needs many examples."""
-        dim = self.settings.dim
-        inputs = rows[:, :-dim]
-        targets = rows[:, -dim:]
-        terms = {"replay": self._error(inputs, targets)}
-        return terms if self.distance is None else {**terms, **self.distance.loss(inputs[:, -dim:], targets)}
+    def padded(self, embeddings: Tensor, missing: int) -> Tensor:
+        return torch.cat([embeddings[:, :1].expand(-1, missing, -1), embeddings], dim=1)
 
-    def _error(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        if self.settings.noise:
-            # Its size varies. Under one size a clean input is unlike any in training, and is predicted worse.
-            size = self.settings.noise * torch.rand_like(inputs[:, :1])
-            inputs = inputs + F.pad(size * torch.randn_like(inputs[:, self.actions :]), (self.actions, 0))
-        return F.mse_loss(self._predict(inputs), targets)
-
-    def _embed(self, frames: Tensor) -> Tensor:
-        return self.encoder(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
-
-    def _inputs(self, state: Tensor, action: Tensor | None) -> Tensor:
-        """The action, and then the embeddings."""
-        if action is None:
-            return state.flatten(1)
-        return torch.cat([action_vectors(action, self.space), state.flatten(1)], dim=1)
-
-    def _predict(self, inputs: Tensor) -> Tensor:
-        outputs = self.predictor(inputs)
-        return inputs[:, -self.settings.dim :] + outputs if self.settings.residual else outputs
+    def steering(self, actions: Tensor | None, states: Tensor) -> Tensor:
+        return states.new_zeros(len(states), 0) if actions is None else action_vectors(actions, self.space)
 
 
 class Memory(nn.Module):
@@ -170,27 +211,5 @@ def sigreg(embeddings: Tensor, directions: int = 64) -> Tensor:
     return 2 * embeddings.shape[-2] * torch.trapezoid(gaps * normal, points).mean()  # twice, for -3 to 0
 
 
-def _encoder(frame_shape: tuple[int, int, int], channels: int, dim: int) -> nn.Module:
-    rows, columns = ((side // 4 + 3) // 4 for side in frame_shape[:2])
-    return nn.Sequential(
-        nn.Conv2d(3, channels, 4, 4),
-        nn.BatchNorm2d(channels),
-        nn.SiLU(),
-        nn.Conv2d(channels, 2 * channels, 3, 2, 1),
-        nn.SiLU(),
-        nn.Conv2d(2 * channels, 2 * channels, 3, 2, 1),
-        nn.SiLU(),
-        nn.Flatten(),
-        nn.Linear(2 * channels * rows * columns, dim),
-        nn.BatchNorm1d(dim, affine=False),
-    )
-
-
-def _mlp(inputs: int, width: int, outputs: int, depth: int = 2, layer_norm: bool = False) -> nn.Module:
-    layers: list[nn.Module] = []
-    for size in [inputs] + [width] * (depth - 1):
-        layers.append(nn.Linear(size, width))
-        if layer_norm:
-            layers.append(nn.LayerNorm(width))
-        layers.append(nn.SiLU())
-    return nn.Sequential(*layers, nn.Linear(width, outputs))
+def _mlp(inputs: int, width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), Mlp(width, width, outputs))

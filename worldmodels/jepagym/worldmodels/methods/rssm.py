@@ -1,11 +1,12 @@
 """A small recurrent state-space model, after DreamerV3 (Hafner et al. 2023).
 
 A GRU carries the past, and categorical latents carry what each frame adds to it. The posterior sees the frame, and the
-prior, which a rollout follows, must guess it.
+prior, which a rollout follows, must guess it. The paper's GRU is split into blocks. Ours has a block for each cell of
+the encoder's last map, all with the same weights, and one for the whole frame.
 """
 
-import math
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -15,12 +16,15 @@ from torch import Tensor, nn
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import Share, config
 from jepagym.core.interfaces import Clip, Losses, Spec
-from jepagym.core.layers import patchify, unpatchify
 from jepagym.core.outcomes import OutcomeHead
+from jepagym.core.presets import Settings
 from jepagym.core.training import TrainConfig
+from jepagym.worldmodels.frame_convs import Decoder, Encoder, RunningStandardise, pooled
+from jepagym.worldmodels.patch_maps import Patches
 from jepagym.worldmodels.sampling import sample
 
-State = tuple[Tensor, Tensor]  # the GRU's [B, width], and the one-hot latents [B, latents * classes]
+# The GRU's block for the frame [B, width], its cells' [B, rows, columns, cell_width], and their one-hot latents.
+State = tuple[Tensor, Tensor, Tensor]
 
 DYNAMICS = 1.0  # the weight of the KL term that trains the prior
 REPRESENTATION = 0.1  # the weight of the KL term that trains the posterior
@@ -29,16 +33,18 @@ UNIFORM = 0.01  # mixed into every categorical
 
 @config
 class RSSMConfig:
-    grid: PositiveInt = Field(4, description="patches along the longer side of a frame")
-    channels: PositiveInt = Field(12, description="of an encoded patch")
-    width: PositiveInt = Field(160, description="of the GRU and the MLPs")
-    latents: PositiveInt = Field(8, description="categoricals in a state")
+    grid: PositiveInt = Field(8, description="the encoder halves a frame until no side has more cells")
+    channels: PositiveInt = Field(32, description="of the encoder's and the decoder's finer layers")
+    width: PositiveInt = Field(128, description="of the GRU's block for the whole frame")
+    cell_width: PositiveInt = Field(32, description="of its block for a cell, and of the MLPs")
+    latents: PositiveInt = Field(4, description="categoricals in a cell")
     classes: PositiveInt = Field(8, description="of each")
-    free_nats: NonNegativeFloat = Field(0.1, description="a KL term below this has no gradient; the paper has 1")
-    transitions: PositiveInt = Field(12, description="in a training clip, after the context")
+    free_nats: NonNegativeFloat = Field(1.0, description="a frame's KL term has no gradient below this")
+    window: PositiveInt = Field(32, description="the most frames of a context in a training clip")
+    transitions: PositiveInt = Field(8, description="in a training clip, after those")
     clips_in_a_row: PositiveInt = Field(1, description="of an episode, over which training carries the state")
     imagined: NonNegativeFloat = Field(
-        0.1, description="a remedy: the weight of drawing those frames from the prior's own latents"
+        0.0, description="a remedy: the weight of drawing the frames from the prior's own latents"
     )
     temperature: NonNegativeFloat = Field(1.0, description="at which a rollout samples; 0 takes the likeliest latents")
     cutoff: Share = Field(
@@ -46,12 +52,24 @@ class RSSMConfig:
     )
     outcomes: bool = Field(True, description="it predicts rewards and ends, in a world that has them")
     train: TrainConfig = TrainConfig(
-        steps=2200, batch_size=16, lr=3e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
+        steps=1500, batch_size=4, lr=8e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
     )
 
 
 def layer(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.SiLU())
+
+
+class GRU(nn.Module):
+    """With the paper's gates, which start inclined to keep the state."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gates = nn.Sequential(nn.Linear(2 * width, 3 * width), nn.LayerNorm(3 * width))
+
+    def forward(self, hidden: Tensor, inputs: Tensor) -> Tensor:
+        reset, candidate, update = self.gates(torch.cat([hidden, inputs], dim=-1)).chunk(3, dim=-1)
+        return hidden + (update - 1).sigmoid() * ((reset.sigmoid() * candidate).tanh() - hidden)
 
 
 class StateOutcome(nn.Module):
@@ -62,65 +80,65 @@ class StateOutcome(nn.Module):
         self.head = OutcomeHead(features)
 
     def forward(self, state: State, action: Tensor, next_state: State) -> tuple[Tensor, Tensor]:
-        return self.head(torch.cat(next_state, dim=-1))
+        return self.head(self.features(next_state))
+
+    def features(self, state: State) -> Tensor:
+        whole, cells, latents = state
+        return torch.cat([whole, torch.cat([cells, latents], dim=-1).amax(dim=(-3, -2))], dim=-1)
 
 
 class RSSM(nn.Module):
     """A recurrent model with latents that it samples, after DreamerV3."""
 
     citations = ("hafner2023dreamerv3",)
-    mean: Tensor
+    recipes: ClassVar[dict[str, Settings]] = {"suite": {"clips_in_a_row": 3}}  # a user's recordings may be too short
 
     def __init__(self, spec: Spec, config: RSSMConfig) -> None:
         super().__init__()
-        rows, columns, _ = spec.frame_shape
-        width = config.width
+        narrow = config.cell_width
         latent = config.latents * config.classes
+        actions = action_size(spec.action_space)
         self.spec = spec
         self.config = config
         self.temperature = config.temperature
-        self.clip_length = spec.context + config.transitions
+        self.clip_length = min(spec.context, config.window) + config.transitions
         self.clips_in_a_row = config.clips_in_a_row
-        self.patch = math.ceil(max(rows, columns) / config.grid)
-        patches = math.ceil(rows / self.patch) * math.ceil(columns / self.patch)
-        pixels = 3 * self.patch**2
-        self.register_buffer("mean", torch.zeros(patches, pixels))
-        self.encoder = nn.Sequential(
-            nn.Linear(pixels, config.channels), nn.Flatten(-2), layer(patches * config.channels, width)
-        )
-        self.entry = layer(latent + action_size(spec.action_space), width)
-        self.gates = nn.Sequential(nn.Linear(2 * width, 3 * width), nn.LayerNorm(3 * width))
-        self.prior = nn.Sequential(layer(width, width), nn.Linear(width, latent))
-        self.posterior = nn.Sequential(layer(2 * width, width), nn.Linear(width, latent))
-        self.decoder = nn.Sequential(
-            layer(width + latent, width), nn.Linear(width, patches * config.channels), nn.Unflatten(-1, (patches, -1))
-        )
-        self.paint = nn.Linear(config.channels, pixels, bias=False)
-        nn.init.normal_(self.paint.weight, std=0.01)  # the first guess is near the mean frame
+        self.patches = Patches(spec.frame_shape, config.grid)
+        self.encoder = Encoder(self.patches, config.channels, narrow)
+        self.nearby = nn.Conv2d(narrow, narrow, 3, padding=1)
+        self.embed = layer(narrow + latent, narrow)
+        self.standardise = RunningStandardise(2 * narrow)
+        self.gather = layer(2 * narrow + actions, config.width)
+        self.broadcast = nn.Linear(config.width + actions, 2 * narrow)
+        self.frame_gru = GRU(config.width)
+        self.cell_gru = GRU(narrow)
+        self.prior = nn.Sequential(layer(narrow, narrow), nn.Linear(narrow, latent))
+        self.posterior = nn.Sequential(layer(2 * narrow, narrow), nn.Linear(narrow, latent))
+        self.merge = layer(narrow + latent, narrow)
+        self.decoder = Decoder(self.patches, config.channels, narrow)
         if spec.has_rewards and config.outcomes:
-            self.outcome = StateOutcome(width + latent)
+            self.outcome = StateOutcome(config.width + narrow + latent)
 
     def before_training(self, sample: Clip) -> None:
-        self.mean.copy_(self.patches(sample.frames).mean(dim=(0, 1)))
+        self.patches.fit(sample.frames)
+        self.encoder.embed.fit(sample.frames)
 
     def loss(self, clip: Clip) -> Losses:
         return self.carried_loss(clip, None)[0]
 
     def carried_loss(self, clip: Clip, state: State | None) -> tuple[Losses, State]:
         """The paper's equations 2 and 3. A carried state has seen the clip's first frame already."""
-        patches = self.patches(clip.frames if state is None else clip.frames[:, 1:]) - self.mean
-        hidden, latents, posterior = self.observe(patches, clip.actions, state)
-        prior = self.probabilities(self.prior(hidden))
-        terms = {"reconstruction": self.squared_error(hidden, latents, patches)}
-        terms |= kl_terms(posterior, prior, self.config.free_nats)
+        patches = self.patches(clip.frames if state is None else clip.frames[:, 1:])
+        (whole, cells, latents), posterior = self.observe(patches, clip.actions, state)
+        prior = self.probabilities(self.prior(cells))
+        terms = {"reconstruction": self.squared_error(cells, latents, patches)}
+        terms |= kl_terms(posterior.flatten(2, 4), prior.flatten(2, 4), self.config.free_nats)
         if hasattr(self, "outcome") and clip.rewards is not None and clip.ends is not None:
-            after_steps = torch.cat([hidden, latents], dim=-1)[:, -clip.rewards.shape[1] :]
+            after_steps = self.outcome.features((whole, cells, latents))[:, -clip.rewards.shape[1] :]
             terms |= self.outcome.head.loss(after_steps, clip.rewards, clip.ends)
         if self.config.imagined:
-            after = slice(self.spec.context if state is None else 0, None)
-            error = self.squared_error(hidden[:, after], prior[:, after].flatten(-2), patches[:, after])
-            terms["imagined"] = self.config.imagined * error
-        return terms, (hidden[:, -1], latents[:, -1])
+            terms["imagined"] = self.config.imagined * self.squared_error(cells, prior.flatten(-2), patches)
+        return terms, (whole[:, -1], cells[:, -1], latents[:, -1])
 
     def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
         state = self.encode(context)
@@ -130,49 +148,55 @@ class RSSM(nn.Module):
             yield self.decode(state)[:, None]
 
     def encode(self, clip: Clip) -> State:
-        hidden, latents, _ = self.observe(self.patches(clip.frames) - self.mean, clip.actions)
-        return hidden[:, -1], latents[:, -1]
+        (whole, cells, latents), _ = self.observe(self.patches(clip.frames), clip.actions)
+        return whole[:, -1], cells[:, -1], latents[:, -1]
 
     def step(self, state: State, action: Tensor | None, temperature: float = 0.0) -> State:
-        hidden = self.advance(*state, action)
-        return hidden, self.drawn(self.probabilities(self.prior(hidden)), temperature)
+        whole, cells = self.advance(state, action)
+        return whole, cells, self.drawn(self.probabilities(self.prior(cells)), temperature)
 
     def sample_step(self, state: State, action: Tensor | None) -> State:
         return self.step(state, action, self.temperature)
 
     def decode(self, state: State) -> Tensor:
-        return unpatchify(self.paint(self.key(state)) + self.mean, self.spec.frame_shape[:2], self.patch)
+        return self.patches.undo(self.key(state)[:, None])[:, 0]
 
     def key(self, state: State) -> Tensor:
-        """What the state shows, `[B, patches, channels]`, apart from how it was reached."""
-        return self.decoder(torch.cat(state, dim=-1))
+        """The patches that the state shows, apart from how it was reached."""
+        return self.draw(*state[1:])
 
     def cost(self, state: State, goal: State) -> Tensor:
-        gaps = self.key(state) - self.key(goal)
-        return (gaps @ (self.paint.weight.T @ self.paint.weight) * gaps).sum(dim=(1, 2))  # of pixels, undrawn
+        return (self.key(state) - self.key(goal)).square().sum(dim=(1, 2, 3))
 
-    def observe(
-        self, patches: Tensor, actions: Tensor | None, state: State | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """For each frame: the GRU's state, the latents, and the posterior that they are from.
+    def observe(self, patches: Tensor, actions: Tensor | None, state: State | None = None) -> tuple[State, Tensor]:
+        """The state at each frame, and the posterior that its latents are from.
 
         Given the `state` at the frame before, the first action leads from that frame.
         """
+        embeddings = self.encoder(patches.flatten(0, 1))[0].movedim(1, 3).unflatten(0, patches.shape[:2])
         following = iter(() if actions is None else actions.unbind(dim=1))
         steps = []
-        for embedding in self.encoder(patches).unbind(dim=1):
-            hidden = torch.zeros_like(embedding) if state is None else self.advance(*state, next(following, None))
-            posterior = self.probabilities(self.posterior(torch.cat([hidden, embedding], dim=1)))
-            state = hidden, self.drawn(posterior, 0.0)
+        for embedding in embeddings.unbind(dim=1):
+            if state is None:
+                whole = embedding.new_zeros(len(embedding), self.config.width)
+                cells = torch.zeros_like(embedding)
+            else:
+                whole, cells = self.advance(state, next(following, None))
+            posterior = self.probabilities(self.posterior(torch.cat([cells, embedding], dim=-1)))
+            state = whole, cells, self.drawn(posterior, 0.0)
             steps.append((*state, posterior))
-        hiddens, latents, posteriors = (torch.stack(series, dim=1) for series in zip(*steps, strict=True))
-        return hiddens, latents, posteriors
+        whole, cells, latents, posterior = (torch.stack(series, dim=1) for series in zip(*steps, strict=True))
+        return (whole, cells, latents), posterior
 
-    def advance(self, hidden: Tensor, latents: Tensor, action: Tensor | None) -> Tensor:
-        if action is not None:
-            latents = torch.cat([latents, action_vectors(action, self.spec.action_space)], dim=1)
-        reset, candidate, update = self.gates(torch.cat([hidden, self.entry(latents)], dim=1)).chunk(3, dim=1)
-        return hidden.lerp((reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
+    def advance(self, state: State, action: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The GRU's step. The frame's block hears of all cells, and a cell of that block and of its neighbours."""
+        whole, cells, latents = state
+        steering = whole[:, :0] if action is None else action_vectors(action, self.spec.action_space)
+        embedded = self.embed(torch.cat([cells, latents], dim=-1)).movedim(3, 1)
+        whole = self.frame_gru(whole, self.gather(torch.cat([self.standardise(pooled(embedded)), steering], dim=1)))
+        scale, shift = self.broadcast(torch.cat([whole, steering], dim=1))[:, None, None].chunk(2, dim=-1)
+        nearby = (embedded + self.nearby(embedded)).movedim(1, 3)
+        return whole, self.cell_gru(cells, F.silu(torch.addcmul(shift, nearby, 1 + scale)))
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """`[..., latents, classes]`"""
@@ -188,15 +212,13 @@ class RSSM(nn.Module):
             chosen = sample(fixed.log(), temperature, self.config.cutoff)
         return (F.one_hot(chosen, self.config.classes) + (probabilities - fixed)).flatten(-2)
 
-    def squared_error(self, hidden: Tensor, latents: Tensor, patches: Tensor) -> Tensor:
-        """Summed over a frame. The square is multiplied out, since drawing the frames would take a third of a step."""
-        channels = self.key((hidden, latents))
-        paint = self.paint.weight
-        total = (channels * (channels @ (paint.T @ paint) - 2 * (patches @ paint))).sum() + patches.norm().square()
-        return total / math.prod(patches.shape[:2])
+    def draw(self, cells: Tensor, latents: Tensor) -> Tensor:
+        return self.decoder(self.merge(torch.cat([cells, latents], dim=-1)).movedim(3, 1))
 
-    def patches(self, frames: Tensor) -> Tensor:
-        return patchify(frames.flatten(0, 1), self.patch).unflatten(0, frames.shape[:2])
+    def squared_error(self, cells: Tensor, latents: Tensor, patches: Tensor) -> Tensor:
+        """Summed over a frame."""
+        true = patches.flatten(0, 1)
+        return F.mse_loss(self.draw(cells.flatten(0, 1), latents.flatten(0, 1)), true, reduction="sum") / len(true)
 
 
 def kl_terms(posterior: Tensor, prior: Tensor, free_nats: float) -> Losses:

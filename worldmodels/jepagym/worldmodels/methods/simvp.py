@@ -1,7 +1,6 @@
 """A small SimVP, after Gao et al. 2022: an encoder, a translator and a decoder, predicting a block at a time.
 
 Nothing is recurrent. The translator sees time as channels, and the decoder also gets the encoder's first layer.
-All maps are laid out channels-last, which is faster on a CPU.
 """
 
 import math
@@ -16,7 +15,8 @@ from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import config
 from jepagym.core.interfaces import Clip, Losses, Spec
 from jepagym.core.training import TrainConfig
-from jepagym.worldmodels.patch_maps import PatchEmbedding, Patches, channels_last, noise_like
+from jepagym.worldmodels.frame_convs import Decoder, Encoder, layer, reconstruction_error
+from jepagym.worldmodels.patch_maps import Patches, channels_last, noise_like
 
 
 @config
@@ -30,27 +30,8 @@ class SimVPConfig:
     noise: NonNegativeFloat = Field(
         0.3, description="std on each encoded frame in training, so that a rollout forgives its own errors"
     )
+    reconstruction: NonNegativeFloat = Field(1.0, description="a remedy: the weight of drawing an encoded true frame")
     train: TrainConfig = TrainConfig(steps=1600, batch_size=16, lr=4e-3, betas=(0.9, 0.95), precision="float32")
-
-
-def layer(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
-    return nn.Sequential(convolution, nn.GroupNorm(1, convolution.out_channels), nn.SiLU())
-
-
-class Encoder(nn.Module):
-    """A first layer on small patches, and then strided convolutions."""
-
-    def __init__(self, patches: Patches, channels: int, width: int) -> None:
-        super().__init__()
-        widths = [channels] * (len(patches.grids) - 2) + [width]
-        self.embed = PatchEmbedding(patches.channels, channels)
-        self.activate = nn.Sequential(nn.GroupNorm(1, channels), nn.SiLU())
-        self.strided = nn.Sequential(*(layer(nn.Conv2d(channels, size, 3, 2, 1)) for size in widths))
-
-    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """The coarse map, and the first layer's."""
-        first = self.activate(self.embed(patches))
-        return self.strided(first), first
 
 
 class Inception(nn.Module):
@@ -64,26 +45,6 @@ class Inception(nn.Module):
 
     def forward(self, mixed: Tensor) -> Tensor:
         return mixed + self.near(mixed) + self.far(mixed.mean(dim=(2, 3), keepdim=True))
-
-
-class Decoder(nn.Module):
-    """The encoder's mirror. The skip joins it before the last layer."""
-
-    def __init__(self, patches: Patches, channels: int, width: int) -> None:
-        super().__init__()
-        self.transposed = nn.Sequential()
-        for rows, columns in reversed(patches.grids[:-1]):
-            kernel = (4 - rows % 2, 4 - columns % 2)  # 4 doubles a side, and 3 gives one less
-            self.transposed.append(layer(nn.ConvTranspose2d(width, channels, kernel, 2, 1)))
-            width = channels
-        self.last = layer(nn.Conv2d(channels, channels, 1))
-        self.readout = nn.Conv2d(channels, patches.channels, 1)
-        with torch.no_grad():  # the first guess is near the mean frame: each channel paints one faint colour
-            self.readout.weight.copy_(0.02 * torch.randn(3, channels, 1, 1).repeat_interleave(patches.side**2, dim=0))
-            self.readout.get_parameter("bias").zero_()
-
-    def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
-        return self.readout(self.last(self.transposed(channels_last(coarse)) + skip))
 
 
 class SimVP(nn.Module):
@@ -131,7 +92,11 @@ class SimVP(nn.Module):
     def loss(self, clip: Clip) -> Losses:
         """The squared error of the block that follows the window."""
         predicted = self(clip.frames[:, : self.window], clip.actions)
-        return {"next_block": F.mse_loss(predicted, self.patches(clip.frames[:, self.window :]))}
+        terms = {"next_block": F.mse_loss(predicted, self.patches(clip.frames[:, self.window :]))}
+        if self.config.reconstruction:
+            error = reconstruction_error(self.encoder, self.decoder, self.patches(clip.frames[:, :2]))
+            terms["reconstruction"] = self.config.reconstruction * error
+        return terms
 
     def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
         """Each predicted block joins the window, and the oldest frames leave it."""

@@ -16,7 +16,7 @@ SMALL = (
     | lifs_settings(projector=128)
     | section("world_model", layout="frame", position_std=1.0, standardise=True, mlp_ratio=2)
     | {"ssm.clips_in_a_row": 4, "ssm.train.batch_size": 8, "block_causal.train.batch_size": 4}  # their steps cost more
-    | {"block_causal.train.lr": 1e-2}
+    | {"block_causal.train.lr": 5e-3}
     | section("world_model.train", batch_size=64, lr=3e-3, precision="float32")
     | section("decoder", mlp_ratio=2, position_std=1.0, query_norm=True, embed_indices=True, standardise=True)
     | section("decoder.train", batch_size=16, betas=(0.9, 0.95), precision="float32")

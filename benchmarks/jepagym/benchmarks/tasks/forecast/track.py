@@ -33,7 +33,6 @@ class ForecastTrack(WorldTrack):
     implementation = "jepagym.benchmarks.tasks.forecast.task:ForecastTask"
     axis = "step"
 
-    model_recipes: Sequence[str] = ("forecast",)
     event_metric: EventMetric = dataclasses.field(default_factory=SameEvent)
     explainer: str = "jepagym.benchmarks.tasks.forecast.explainer:Explainer"  # named, since it needs Matplotlib
 
