@@ -190,7 +190,7 @@ def _log_row(model: Any, terms: Mapping[str, Tensor], history: History, lr: floa
     )
     monitored = model.monitor() if hasattr(model, "monitor") else {}
     for name in monitored:
-        require(name not in row, f"{label}: the log already has a column {name!r}. Rename that figure of monitor.")
+        require(name not in row, f"{label}: the log already has a column {name!r}. Rename that value of monitor.")
     return row | monitored
 
 

@@ -20,8 +20,8 @@ def command_of(run: Run, entry: Entry) -> str | None:
     """None unless the run trained or scored that model by name. Paths are left out, since the file will be public."""
     config = read_config(run.folder)
     results = run.results
-    models = list(_model_flags(config, entry))
-    if not models or "settings" not in config or results.task not in ("forecast", "planning", "control"):
+    models = _encoder_flags(config, entry) if results.task == "pretraining" else list(_model_flags(config, entry))
+    if not models or "settings" not in config or results.task == "repair":
         return None
     others = BUILT_IN.keys() - entry.name.split("+")
     settings = {key: value for key, value in config["settings"].items() if key.split(".")[0] not in others}
@@ -64,6 +64,15 @@ def _model_flags(config: dict[str, Any], entry: Entry) -> Iterator[str]:
         flags[-1] = "--planner"
     if None not in flags:
         yield from (word for flag, part in zip(flags, parts, strict=True) for word in (str(flag), part))
+
+
+def _encoder_flags(config: dict[str, Any], entry: Entry) -> list[str]:
+    """Only for an objective that the run trained under its own name: not a saved one, or a point of an ablation."""
+    is_trained = entry.provenance and entry.provenance.trained_on and entry.kind != "reference"
+    if not is_trained or config.get("study") not in (None, "comparison") or " (" in entry.name:
+        return []
+    study = ["--study", config["study"]] if config.get("study") else []
+    return ["--data", "PATH", "--tokenizer", entry.name, *study]
 
 
 def _public(value: Any) -> Any:

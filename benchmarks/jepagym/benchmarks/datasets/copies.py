@@ -27,7 +27,7 @@ def find_copies(scored: ImageSet, split: str, earlier: Mapping[str, ImageSet]) -
             original = _name(images, places[hashes[copies[0]]])
             warnings.append(
                 f"{len(copies):,} of {len(scored):,} {split} images, such as {_name(scored, copies[0])}, are also in "
-                f"{name} ({original}). The figures may reward memory. Keep the splits apart."
+                f"{name} ({original}). The scores may reward memory. Keep the splits apart."
             )
     return Copies(warnings, sum(pair in labelled for pair in zip(hashes, scored.labels.tolist(), strict=True)))
 

@@ -235,7 +235,7 @@ class Recordings(World):
         if leaked:
             yield (
                 f"{len(leaked)} of {len(scored)} {self._scored} recordings, such as {leaked[0].name}, are also in "
-                f"{seen}, whole or as a clip of {length} frames. The figures may reward memory. "
+                f"{seen}, whole or as a clip of {length} frames. The scores may reward memory. "
                 "Keep the splits apart."
             )
 

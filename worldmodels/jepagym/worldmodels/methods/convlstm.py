@@ -80,7 +80,6 @@ class ConvLSTM(nn.Module):
         self.broadcast = nn.Conv2d(config.coarse_width + actions, 2 * width, 1)
         self.cells = nn.ModuleList(Cell(width, width) for _ in range(config.depth))
         self.merge = nn.Conv2d(config.depth * width, width, 1)  # as in the paper, all layers' states are drawn from
-        self.standardise = RunningStandardise(2 * width)
         self.modulate = nn.Conv2d(config.coarse_width, 2 * width, 1)
         self.decoder = Decoder(self.patches, config.channels, width)
 

@@ -39,7 +39,7 @@ CAPTIONS = {
     "Surprise over time": "From the first seed: the mean over the clips of the first eight episodes, in each model's "
     "own unit. A model that knows the law peaks at 0.",
     "During training": "Means over seeds, in a band from the lowest to the highest. Nothing is smoothed.",
-    "Named losses": "Each weighted term of a loss that has several, and any figures of the network's monitor. "
+    "Named losses": "Each weighted term of a loss that has several, and any values from the network's monitor. "
     "Means over seeds, in a band from the lowest to the highest.",
 }
 

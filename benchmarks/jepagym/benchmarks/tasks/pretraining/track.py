@@ -53,6 +53,6 @@ class ImageTrack(Track):
         present = len(np.unique(self.eval_set_of(submission).labels))
         covered = "" if present == classes else f", in {present:,} of its {classes:,} classes"
         return (
-            f"These figures are on a sample, of {used['train']:,} training and {used['test']:,} test images{covered}. "
+            f"These scores are on a sample, of {used['train']:,} training and {used['test']:,} test images{covered}. "
             f"The full set has {train:,} and {test:,}, so they can't be set beside published ones."
         )

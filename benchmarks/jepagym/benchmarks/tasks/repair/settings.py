@@ -44,10 +44,10 @@ class FeatureConfig:
 @config
 class RepairSettings:
     masks: Masks = Field(
-        ("object", "rectangle", "background"), description="what is hidden; the first gives the headline figures"
+        ("object", "rectangle", "background"), description="what is hidden; the first gives the headline scores"
     )
     sites: Sites = Field(
-        ("residual", "attention", "mlp"), description="what is patched; the first gives the headline figures"
+        ("residual", "attention", "mlp"), description="what is patched; the first gives the headline scores"
     )
     images: Annotated[int, Field(ge=2)] | None = Field(None, description="how many are studied; null for all")
     shuffle_tokens: bool = Field(False, description="MAE only: leave Transformers' token shuffle on, as a control")
