@@ -131,9 +131,10 @@ def test_the_rssm_balances_its_kl_terms_and_its_latents_pass_gradients_straight_
     terms = model.loss(clip)
     assert terms["dynamics"].item() == pytest.approx(10 * terms["representation"].item())
     assert "prior" in reached(model, terms["dynamics"]) and "prior" not in reached(model, terms["representation"])
-    assert {"encoder", "posterior"} <= reached(model, terms["reconstruction"])
-    latents = model.encode(clip)[2]
-    assert latents.unique().tolist() == [0, 1] and latents.sum(dim=-1).unique().tolist() == [3]
+    assert "frame_prior" in reached(model, terms["dynamics"]) - reached(model, terms["representation"])
+    assert {"encoder", "posterior", "frame_posterior"} <= reached(model, terms["reconstruction"])
+    for latents in model.encode(clip)[1::2]:
+        assert latents.unique().tolist() == [0, 1] and latents.sum(dim=-1).unique().tolist() == [3]
 
 
 @torch.no_grad()
@@ -184,9 +185,10 @@ def test_no_state_of_an_rssm_depends_on_a_later_frame():
     model, clip = method_and_clip(RSSM, SMALL_RSSM)
     other = clip.frames.index_fill(1, torch.tensor(2), 0)
     first, second = (model.eval().observe(model.patches(frames), None) for frames in (clip.frames, other))
-    pairs = zip((*first[0][:2], first[1]), (*second[0][:2], second[1]), strict=True)
-    whole, cells, posterior = ((a != b).transpose(0, 1).flatten(1).any(dim=1) for a, b in pairs)
-    assert not whole[:3].any() and not cells[:3].any() and posterior[:3].tolist() == [False, False, True]
+    pairs = zip((*first[0], first[1]), (*second[0], second[1]), strict=True)
+    whole, *others, posterior = ((a != b).transpose(0, 1).flatten(1).any(dim=1) for a, b in pairs)
+    assert not whole[:3].any() and not any(part[:2].any() for part in others)
+    assert posterior[:3].tolist() == [False, False, True]
 
 
 @torch.no_grad()

@@ -94,7 +94,7 @@ class ConvLSTM(nn.Module):
         """The squared error of each frame after the context. Each input is the true frame, or else its prediction."""
         true = self.patches(clip.frames)
         memories, (maps, skip) = self.observe(true[:, : self.shown], clip.actions)
-        predicted = []
+        predicted: list[Tensor] = []
         for time in range(self.shown, true.shape[1]):
             if predicted:
                 is_own = torch.rand(len(true), 1, 1, 1, device=true.device) < self.own_inputs

@@ -67,7 +67,8 @@ class Block(nn.Module):
 
     def forward(self, frames: Tensor, action: Tensor) -> Tensor:
         projected = self.project_in(self.normed(frames, action, 0)).unflatten(-1, (3, HEADS, -1))
-        attended = F.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4), is_causal=True)
+        queries, keys, values = projected.permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         frames = frames + self.project_out(attended.transpose(1, 2).flatten(2))
         return frames + self.mlp(self.normed(frames, action, 1))
 
@@ -125,7 +126,7 @@ class LeWM(nn.Module):
             "prediction": self.error(states, actions, targets),
             "sigreg": self.settings.sigreg * sigreg(embeddings.transpose(0, 1)),
         }
-        return terms | self.remedies(states, actions, targets)
+        return {**terms, **self.remedies(states, actions, targets)}
 
     def encode(self, clip: Clip) -> Tensor:
         embeddings = self.embed(clip.frames[:, -self.window :])

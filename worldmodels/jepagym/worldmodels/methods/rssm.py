@@ -1,8 +1,8 @@
 """A small recurrent state-space model, after DreamerV3 (Hafner et al. 2023).
 
 A GRU carries the past, and categorical latents carry what each frame adds to it. The posterior sees the frame, and the
-prior, which a rollout follows, must guess it. The paper's GRU is split into blocks. Ours has a block for each cell of
-the encoder's last map, all with the same weights, and one for the whole frame.
+prior, which a rollout follows, must guess it. The paper's GRU is split into blocks. Ours has one for the whole frame,
+and then one for each cell of the encoder's last map, all with the same weights. Each block has latents of its own.
 """
 
 from collections.abc import Iterator
@@ -23,8 +23,8 @@ from jepagym.worldmodels.frame_convs import Decoder, Encoder, RunningStandardise
 from jepagym.worldmodels.patch_maps import Patches
 from jepagym.worldmodels.sampling import sample
 
-# The GRU's block for the frame [B, width], its cells' [B, rows, columns, cell_width], and their one-hot latents.
-State = tuple[Tensor, Tensor, Tensor]
+# The frame's hidden state [B, width] and one-hot latents, and then the same for its cells [B, rows, columns, ...].
+State = tuple[Tensor, ...]
 
 DYNAMICS = 1.0  # the weight of the KL term that trains the prior
 REPRESENTATION = 0.1  # the weight of the KL term that trains the posterior
@@ -37,7 +37,7 @@ class RSSMConfig:
     channels: PositiveInt = Field(32, description="of the encoder's and the decoder's finer layers")
     width: PositiveInt = Field(128, description="of the GRU's block for the whole frame")
     cell_width: PositiveInt = Field(32, description="of its block for a cell, and of the MLPs")
-    latents: PositiveInt = Field(4, description="categoricals in a cell")
+    latents: PositiveInt = Field(4, description="categoricals in each block")
     classes: PositiveInt = Field(8, description="of each")
     free_nats: NonNegativeFloat = Field(1.0, description="a frame's KL term has no gradient below this")
     window: PositiveInt = Field(32, description="the most frames of a context in a training clip")
@@ -52,7 +52,7 @@ class RSSMConfig:
     )
     outcomes: bool = Field(True, description="it predicts rewards and ends, in a world that has them")
     train: TrainConfig = TrainConfig(
-        steps=1500, batch_size=4, lr=8e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
+        steps=1500, batch_size=6, lr=4e-3, weight_decay=0.1, betas=(0.9, 0.95), precision="float32"
     )
 
 
@@ -83,8 +83,8 @@ class StateOutcome(nn.Module):
         return self.head(self.features(next_state))
 
     def features(self, state: State) -> Tensor:
-        whole, cells, latents = state
-        return torch.cat([whole, torch.cat([cells, latents], dim=-1).amax(dim=(-3, -2))], dim=-1)
+        whole, whole_latents, cells, latents = state
+        return torch.cat([whole, whole_latents, torch.cat([cells, latents], dim=-1).amax(dim=(-3, -2))], dim=-1)
 
 
 class RSSM(nn.Module):
@@ -108,16 +108,21 @@ class RSSM(nn.Module):
         self.nearby = nn.Conv2d(narrow, narrow, 3, padding=1)
         self.embed = layer(narrow + latent, narrow)
         self.standardise = RunningStandardise(2 * narrow)
-        self.gather = layer(2 * narrow + actions, config.width)
-        self.broadcast = nn.Linear(config.width + actions, 2 * narrow)
+        self.gather = layer(2 * narrow + latent + actions, config.width)
         self.frame_gru = GRU(config.width)
+        self.frame_prior = nn.Sequential(layer(config.width, config.width), nn.Linear(config.width, latent))
+        self.standardise_seen = RunningStandardise(2 * narrow)
+        self.frame_posterior = nn.Sequential(layer(2 * narrow, config.width), nn.Linear(config.width, latent))
+        self.broadcast = nn.Linear(config.width + latent + actions, 2 * narrow)
         self.cell_gru = GRU(narrow)
         self.prior = nn.Sequential(layer(narrow, narrow), nn.Linear(narrow, latent))
         self.posterior = nn.Sequential(layer(2 * narrow, narrow), nn.Linear(narrow, latent))
         self.merge = layer(narrow + latent, narrow)
+        self.modulate = nn.Linear(latent, 2 * narrow)
+        self.to_fine = nn.Linear(latent, config.channels)
         self.decoder = Decoder(self.patches, config.channels, narrow)
         if spec.has_rewards and config.outcomes:
-            self.outcome = StateOutcome(config.width + narrow + latent)
+            self.outcome = StateOutcome(config.width + narrow + 2 * latent)
 
     def before_training(self, sample: Clip) -> None:
         self.patches.fit(sample.frames)
@@ -129,16 +134,20 @@ class RSSM(nn.Module):
     def carried_loss(self, clip: Clip, state: State | None) -> tuple[Losses, State]:
         """The paper's equations 2 and 3. A carried state has seen the clip's first frame already."""
         patches = self.patches(clip.frames if state is None else clip.frames[:, 1:])
-        (whole, cells, latents), posterior = self.observe(patches, clip.actions, state)
-        prior = self.probabilities(self.prior(cells))
-        terms = {"reconstruction": self.squared_error(cells, latents, patches)}
-        terms |= kl_terms(posterior.flatten(2, 4), prior.flatten(2, 4), self.config.free_nats)
+        states, posterior = self.observe(patches, clip.actions, state)
+        whole, _, cells, _ = states
+        frame_prior = self.probabilities(self.frame_prior(whole))
+        cell_prior = self.probabilities(self.prior(cells))
+        prior = torch.cat([frame_prior, cell_prior.flatten(2, 4)], dim=2)
+        terms = {"reconstruction": self.squared_error(states[1:], patches)}
+        terms |= kl_terms(posterior, prior, self.config.free_nats)
         if hasattr(self, "outcome") and clip.rewards is not None and clip.ends is not None:
-            after_steps = self.outcome.features((whole, cells, latents))[:, -clip.rewards.shape[1] :]
+            after_steps = self.outcome.features(states)[:, -clip.rewards.shape[1] :]
             terms |= self.outcome.head.loss(after_steps, clip.rewards, clip.ends)
         if self.config.imagined:
-            terms["imagined"] = self.config.imagined * self.squared_error(cells, prior.flatten(-2), patches)
-        return terms, (whole[:, -1], cells[:, -1], latents[:, -1])
+            guessed = frame_prior.flatten(-2), cells, cell_prior.flatten(-2)
+            terms["imagined"] = self.config.imagined * self.squared_error(guessed, patches)
+        return terms, tuple(part[:, -1] for part in states)
 
     def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
         state = self.encode(context)
@@ -148,12 +157,15 @@ class RSSM(nn.Module):
             yield self.decode(state)[:, None]
 
     def encode(self, clip: Clip) -> State:
-        (whole, cells, latents), _ = self.observe(self.patches(clip.frames), clip.actions)
-        return whole[:, -1], cells[:, -1], latents[:, -1]
+        states, _ = self.observe(self.patches(clip.frames), clip.actions)
+        return tuple(part[:, -1] for part in states)
 
     def step(self, state: State, action: Tensor | None, temperature: float = 0.0) -> State:
-        whole, cells = self.advance(state, action)
-        return whole, cells, self.drawn(self.probabilities(self.prior(cells)), temperature)
+        steering = state[0][:, :0] if action is None else action_vectors(action, self.spec.action_space)
+        whole, embedded = self.advance_frame(state, steering)
+        whole_latents = self.drawn(self.probabilities(self.frame_prior(whole)), temperature)
+        cells = self.advance_cells(state[2], embedded, torch.cat([whole, whole_latents, steering], dim=1))
+        return whole, whole_latents, cells, self.drawn(self.probabilities(self.prior(cells)), temperature)
 
     def sample_step(self, state: State, action: Tensor | None) -> State:
         return self.step(state, action, self.temperature)
@@ -173,30 +185,44 @@ class RSSM(nn.Module):
 
         Given the `state` at the frame before, the first action leads from that frame.
         """
-        embeddings = self.encoder(patches.flatten(0, 1))[0].movedim(1, 3).unflatten(0, patches.shape[:2])
-        following = iter(() if actions is None else actions.unbind(dim=1))
+        coarse, _ = self.encoder(patches.flatten(0, 1))
+        embeddings = coarse.movedim(1, 3).unflatten(0, patches.shape[:2])
+        summaries = self.standardise_seen(pooled(coarse))
+        frame_posterior = self.probabilities(self.frame_posterior(summaries)).unflatten(0, patches.shape[:2])
+        frame_latents = self.drawn(frame_posterior, 0.0)
+        steering = summaries.new_zeros(*patches.shape[:2], action_size(self.spec.action_space))
+        if actions is not None:
+            first = int(state is None)  # no action leads to an episode's first frame
+            steering[:, first:] = action_vectors(actions[:, : patches.shape[1] - first], self.spec.action_space)
+        if state is None:
+            blank = torch.zeros_like(frame_latents[:, 0])
+            whole = blank.new_zeros(len(blank), self.config.width)
+            cells = torch.zeros_like(embeddings[:, 0])
+            state = whole, blank, cells, blank[:, None, None].expand(*cells.shape[:3], -1)
         steps = []
-        for embedding in embeddings.unbind(dim=1):
-            if state is None:
-                whole = embedding.new_zeros(len(embedding), self.config.width)
-                cells = torch.zeros_like(embedding)
-            else:
-                whole, cells = self.advance(state, next(following, None))
+        for embedding, whole_latents, action in zip(
+            embeddings.unbind(1), frame_latents.unbind(1), steering.unbind(1), strict=True
+        ):
+            whole, embedded = self.advance_frame(state, action)
+            cells = self.advance_cells(state[2], embedded, torch.cat([whole, whole_latents, action], dim=1))
             posterior = self.probabilities(self.posterior(torch.cat([cells, embedding], dim=-1)))
-            state = whole, cells, self.drawn(posterior, 0.0)
+            state = whole, whole_latents, cells, self.drawn(posterior, 0.0)
             steps.append((*state, posterior))
-        whole, cells, latents, posterior = (torch.stack(series, dim=1) for series in zip(*steps, strict=True))
-        return (whole, cells, latents), posterior
+        *states, posterior = (torch.stack(series, dim=1) for series in zip(*steps, strict=True))
+        return tuple(states), torch.cat([frame_posterior, posterior.flatten(2, 4)], dim=2)
 
-    def advance(self, state: State, action: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The GRU's step. The frame's block hears of all cells, and a cell of that block and of its neighbours."""
-        whole, cells, latents = state
-        steering = whole[:, :0] if action is None else action_vectors(action, self.spec.action_space)
+    def advance_frame(self, state: State, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The step of the frame's block, which hears of all cells. Also returns the cells, embedded."""
+        whole, whole_latents, cells, latents = state
         embedded = self.embed(torch.cat([cells, latents], dim=-1)).movedim(3, 1)
-        whole = self.frame_gru(whole, self.gather(torch.cat([self.standardise(pooled(embedded)), steering], dim=1)))
-        scale, shift = self.broadcast(torch.cat([whole, steering], dim=1))[:, None, None].chunk(2, dim=-1)
+        heard = torch.cat([self.standardise(pooled(embedded)), whole_latents, action], dim=1)
+        return self.frame_gru(whole, self.gather(heard)), embedded
+
+    def advance_cells(self, cells: Tensor, embedded: Tensor, frame: Tensor) -> Tensor:
+        """A cell hears of its neighbours, and of the frame's new latents, so that all cells draw one outcome."""
+        scale, shift = self.broadcast(frame)[:, None, None].chunk(2, dim=-1)
         nearby = (embedded + self.nearby(embedded)).movedim(1, 3)
-        return whole, self.cell_gru(cells, F.silu(torch.addcmul(shift, nearby, 1 + scale)))
+        return self.cell_gru(cells, F.silu(torch.addcmul(shift, nearby, 1 + scale)))
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """`[..., latents, classes]`"""
@@ -212,13 +238,16 @@ class RSSM(nn.Module):
             chosen = sample(fixed.log(), temperature, self.config.cutoff)
         return (F.one_hot(chosen, self.config.classes) + (probabilities - fixed)).flatten(-2)
 
-    def draw(self, cells: Tensor, latents: Tensor) -> Tensor:
-        return self.decoder(self.merge(torch.cat([cells, latents], dim=-1)).movedim(3, 1))
+    def draw(self, whole_latents: Tensor, cells: Tensor, latents: Tensor) -> Tensor:
+        """The frame's latents reach the decoder directly, or they would never come to hold what all cells share."""
+        scale, shift = self.modulate(whole_latents)[:, None, None].chunk(2, dim=-1)
+        merged = torch.addcmul(shift, self.merge(torch.cat([cells, latents], dim=-1)), 1 + scale)
+        return self.decoder(merged.movedim(3, 1), self.to_fine(whole_latents)[..., None, None])
 
-    def squared_error(self, cells: Tensor, latents: Tensor, patches: Tensor) -> Tensor:
-        """Summed over a frame."""
+    def squared_error(self, parts: State, patches: Tensor) -> Tensor:
+        """Of what `draw` makes of these parts of a clip's states, summed over a frame."""
         true = patches.flatten(0, 1)
-        return F.mse_loss(self.draw(cells.flatten(0, 1), latents.flatten(0, 1)), true, reduction="sum") / len(true)
+        return F.mse_loss(self.draw(*(part.flatten(0, 1) for part in parts)), true, reduction="sum") / len(true)
 
 
 def kl_terms(posterior: Tensor, prior: Tensor, free_nats: float) -> Losses:
