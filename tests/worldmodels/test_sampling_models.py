@@ -13,7 +13,7 @@ from jepagym.worldmodels.causal import Causal, CausalConfig
 from jepagym.worldmodels.methods.flow import Flow, FlowConfig, noise_levels, preconditioning
 from jepagym.worldmodels.methods.rssm import RSSM, RSSMConfig, divergence, kl_terms
 from jepagym.worldmodels.r2r import R2RConcat, R2RConfig, R2RSnap
-from jepagym.worldmodels.sampling import sample
+from jepagym.worldmodels.sampling import sample, sample_coupled
 
 SPACES = [None, Discrete(3), Box(0, 1, (2,))]
 CODES = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
@@ -43,6 +43,12 @@ def test_classes_are_drawn_as_often_as_temperature_and_cutoff_say(temperature, c
     drawn = sample(torch.tensor([0.7, 0.25, 0.05]).log().expand(20_000, 3) + 50, temperature, cutoff)
     shares = drawn.bincount(minlength=3) / len(drawn)
     assert shares.tolist() == pytest.approx(wanted, abs=0.01) and (shares == 0).tolist() == [x == 0 for x in wanted]
+
+
+def test_coupled_tokens_keep_their_own_probabilities_and_agree():
+    logits = torch.tensor([[0.75, 0.25, 0], [0.25, 0, 0.75]]).log().expand(20_000, 2, 3)
+    frames, counts = sample_coupled(logits, 1, 0).unique(dim=0, return_counts=True)
+    assert frames.tolist() == [[0, 2], [1, 0]] and (counts / 20_000).tolist() == pytest.approx([0.75, 0.25], abs=0.01)
 
 
 def causal(space=None, context=3, block=3, **changes):
@@ -82,6 +88,25 @@ def test_a_token_is_predicted_from_earlier_frames_and_earlier_slots_alone(monkey
     other[0, 4, 1] = (other[0, 4, 1] + 1) % 7  # the second slot of the second predicted frame
     model.loss(tokens(clip)), model.loss(tokens(other))
     assert ((seen[0] - seen[1]).abs().amax(dim=1) > 1e-6).tolist() == [False] * 6 + [True] * 6
+
+
+def test_causal_learns_a_token_that_moves_to_the_slot_before_it():
+    spec = Spec("test", (8, 8, 3), 1, 1, slots=7, dim=3, vocabulary=7)  # seven slots lie in one row
+    model = Causal(spec, replace(CAUSAL, temperature=0.0))
+
+    def clips(count):
+        first = torch.randint(2, (count, 1, 7))
+        return torch.cat([first, torch.nn.functional.pad(first, (-1, 1))], dim=1)
+
+    model.before_training(tokens(clips(8)))
+    optimizer = torch.optim.Adam(model.parameters(), 2e-2)
+    for _ in range(60):
+        optimizer.zero_grad()
+        model.loss(tokens(clips(32)))["next_token"].backward()
+        optimizer.step()
+    true = clips(100)
+    with torch.no_grad():
+        assert (next(model.rollout(tokens(true[:, :1]), 1)) == true[:, 1:]).float().mean() > 0.99
 
 
 def test_causal_draws_a_frames_tokens_together():

@@ -23,7 +23,10 @@ OMITTED_OF_METHOD = {"lewm": {"depth": 2, "layer_norm": False, "noise": 0.0, "re
 
 # What was always so before it became a setting: the paper's decoder and probes, and some remedies.
 BEFORE_SETTINGS = {"decoder.scene": True, "decoder.colours": 0, "probe.decodes": True}
-BEFORE_SETTINGS_OF = {"causal": {"fixed_mean": True}, "conv": {"max_pool": True, "oversample": True}}
+BEFORE_SETTINGS_OF = {
+    "causal": {"fixed_mean": True, "neighbours": False},
+    "conv": {"max_pool": True, "oversample": True},
+}
 
 # The methods were rebuilt after version 4 of the manifest. Their earlier networks are kept under other names.
 EARLIER_CLASSES = {"convlstm": "ConvLSTM", "flow": "Flow", "lewm": "LeWM", "rssm": "RSSM", "simvp": "SimVP"}

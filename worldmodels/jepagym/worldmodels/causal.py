@@ -1,7 +1,8 @@
 """A causal Transformer over tokens, after IRIS (Micheli et al. 2023), with a key-value cache.
 
 IRIS puts every token of every frame in one sequence. That costs too much here, so attention runs over time alone: once
-for the whole frame, and once for each slot. Within a frame, each token is then drawn given those before it.
+for the whole frame, and once for each slot, which also sees its neighbours. Within a frame, each token is then drawn
+given those before it.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from jepagym.core.interfaces import Form, Losses, Spec, Tokens
 from jepagym.core.layers import Mlp, learned_table
 from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.corruption import corrupt, strengths
+from jepagym.worldmodels.embedding import grid_of
 from jepagym.worldmodels.sampling import sample
 from jepagym.worldmodels.settings import CorruptionConfig, HeadsConfig, SamplingConfig
 from jepagym.worldmodels.two_path import code_table, pool_changes, slot_sequences, tied_weights
@@ -31,6 +33,7 @@ class CausalConfig(HeadsConfig, SamplingConfig, CorruptionConfig):
     mlp_ratio: PositiveFloat = Field(4.0, description="a block's hidden width, over its width")
     loss_slots: PositiveInt | None = Field(None, description="train on this many slots of each clip")
     window: PositiveInt | None = Field(None, description="frames that it attends to; null is as many as the context")
+    neighbours: bool = Field(True, description="a slot also reads the eight around it, so that things can move")
     fixed_mean: bool = Field(
         False, description="measure changes against the context's mean for a whole rollout, and not the frame before"
     )
@@ -111,6 +114,7 @@ class Causal(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, spec.vocabulary)
         self.to_code = nn.Linear(width, spec.dim, bias=False)
+        self.nearby = nn.Conv2d(spec.dim, width, 3, padding=1) if config.neighbours else None
 
     def before_training(self, clips: Tokens) -> None:
         self.codes.fit(clips)
@@ -172,13 +176,20 @@ class Causal(nn.Module):
         for block in self.frame_blocks:
             frames = block(frames, cache)
 
-        sequences = slot_sequences(F.embedding(indices, tables.embeddings) + self.places, slots)  # [B, slots, T, width]
+        sequences = slot_sequences(self.embed(indices, tables), slots)  # [B, slots, T, width]
         if self.cue is not None and actions is not None:
             sequences = sequences + self.cue(action_vectors(actions, self.spec.action_space))[:, None]
         additions = self.to_slots(frames).split(sequences.shape[-1], dim=-1)
         for block, addition in zip(self.slot_blocks, additions, strict=True):
             sequences = block((sequences + addition[:, None]).flatten(0, 1), cache).view_as(sequences)
         return sequences.transpose(1, 2)
+
+    def embed(self, indices: Tensor, tables: CodeTables) -> Tensor:
+        tokens = F.embedding(indices, tables.embeddings) + self.places
+        if self.nearby is None:
+            return tokens
+        maps = F.embedding(indices, self.codes.vectors).flatten(0, 1).unflatten(1, grid_of(self.spec.slots))
+        return tokens + self.nearby(maps.movedim(3, 1)).movedim(1, 3).reshape(tokens.shape)
 
     def logits(self, hidden: Tensor, earlier: Tensor, weights: Tensor) -> Tensor:
         hidden = hidden + self.from_earlier(earlier)

@@ -18,7 +18,7 @@ from jepagym.core.layers import Standardise, learned_table
 from jepagym.core.outcomes import OutcomeHead
 from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.corruption import corrupt, perturb, strengths
-from jepagym.worldmodels.sampling import sample
+from jepagym.worldmodels.sampling import sample, sample_coupled
 from jepagym.worldmodels.settings import SamplingConfig, SizeConfig, VectorCorruptionConfig
 from jepagym.worldmodels.two_path import code_table
 
@@ -35,6 +35,7 @@ class NextFrameConfig(SizeConfig, SamplingConfig, VectorCorruptionConfig):
     free_embeddings: bool = Field(
         True, description="each code learns an embedding; if false, it has only a linear map of its vector"
     )
+    coupled: bool = Field(False, description="a remedy: a frame's tokens are drawn with one random number")
 
 
 class IndexTokens(nn.Module):
@@ -77,7 +78,8 @@ class IndexTokens(nn.Module):
         return (errors * self.codes.seen[indices]).mean()
 
     def draw(self, hidden: Tensor) -> Tensor:
-        classes = sample(self.logits(hidden), self.settings.temperature, self.settings.cutoff)
+        draw = sample_coupled if self.settings.coupled else sample
+        classes = draw(self.logits(hidden), self.settings.temperature, self.settings.cutoff)
         return self.codes.seen.nonzero()[:, 0][classes]
 
 
