@@ -18,7 +18,7 @@ from jepagym.worldmodels.sampling import sample, sample_coupled
 SPACES = [None, Discrete(3), Box(0, 1, (2,))]
 CODES = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))
 CAUSAL = CausalConfig(width=8, depth=2, heads=2, temperature=0)
-SMALL_RSSM = RSSMConfig(grid=3, channels=4, width=8, cell_width=8, latents=3, classes=4, transitions=3)
+SMALL_RSSM = RSSMConfig(grid=3, channels=4, width=8, cell_width=8, latents=3, frame_latents=3, classes=4, transitions=3)
 SMALL_FLOW = FlowConfig(grid=3, channels=4, width=4, depth=1, condition_width=8, targets=2, noise=0)
 
 

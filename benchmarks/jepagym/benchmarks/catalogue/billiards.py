@@ -18,6 +18,9 @@ QUICK = (
     | section("scoring", lpips="off", ssim="off")
 )
 
+# With 256 tokens a frame, the budget would buy the suite's other world models under 1,000 steps.
+SUITE = QUICK | SUITE_BUDGET | section("patch_codes", patch=4, codes=512, dim=32) | section("conv", stride=1)
+
 TRACK = ForecastTrack(
     name="billiards",
     title="Billiards",
@@ -27,6 +30,6 @@ TRACK = ForecastTrack(
     world=Billiards(),
     event_metric=OnCourse(),
     explainer="jepagym.benchmarks.tasks.forecast.physics_report:PhysicsExplainer",
-    presets=presets(QUICK, suite=QUICK | SUITE_BUDGET),
+    presets=presets(QUICK, suite=SUITE),
     default_models={"patch_codes": ("conv",)},
 )

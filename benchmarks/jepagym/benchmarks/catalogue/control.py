@@ -54,7 +54,7 @@ def recipes(frame_shape: tuple[int, int, int], changes: Settings) -> dict[str, S
         | dict(changes)
     )
     # An imagined episode is drawn from what the model expects, and not only from the likeliest.
-    sampled = {"world_model.temperature": 1.0}
+    sampled = {f"{model}.temperature": 1.0 for model in ("world_model", "rssm", "flow")}
     return {name: {**recipe, **sampled} for name, recipe in presets(quick, suite=quick | SUITE_BUDGET).items()}
 
 

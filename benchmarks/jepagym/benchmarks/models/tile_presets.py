@@ -55,6 +55,7 @@ def with_controls(recipe: Settings) -> Settings:
 
 def presets(quick: Settings, **others: Settings) -> dict[str, Settings]:
     """No paper has these worlds, so there is no preset `paper`."""
-    quick = {**quick, "world_model.temperature": 0.0}  # nothing in them is left to chance
+    # Nothing in them is left to chance.
+    quick = {**quick, **{f"{model}.temperature": 0.0 for model in ("world_model", "rssm", "flow")}}
     recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, **others}
     return {name: {**with_controls(recipe), **SMALL_PRETRAINED} for name, recipe in recipes.items()}

@@ -37,7 +37,8 @@ class RSSMConfig:
     channels: PositiveInt = Field(32, description="of the encoder's and the decoder's finer layers")
     width: PositiveInt = Field(128, description="of the GRU's block for the whole frame")
     cell_width: PositiveInt = Field(32, description="of its block for a cell, and of the MLPs")
-    latents: PositiveInt = Field(4, description="categoricals in each block")
+    latents: PositiveInt = Field(4, description="categoricals of a cell")
+    frame_latents: PositiveInt = Field(8, description="categoricals of the whole frame")
     classes: PositiveInt = Field(8, description="of each")
     free_nats: NonNegativeFloat = Field(1.0, description="a frame's KL term has no gradient below this")
     window: PositiveInt = Field(32, description="the most frames of a context in a training clip")
@@ -97,6 +98,7 @@ class RSSM(nn.Module):
         super().__init__()
         narrow = config.cell_width
         latent = config.latents * config.classes
+        shared = config.frame_latents * config.classes
         actions = action_size(spec.action_space)
         self.spec = spec
         self.config = config
@@ -108,21 +110,22 @@ class RSSM(nn.Module):
         self.nearby = nn.Conv2d(narrow, narrow, 3, padding=1)
         self.embed = layer(narrow + latent, narrow)
         self.standardise = RunningStandardise(2 * narrow)
-        self.gather = layer(2 * narrow + latent + actions, config.width)
+        self.gather = layer(2 * narrow + shared + actions, config.width)
         self.frame_gru = GRU(config.width)
-        self.frame_prior = nn.Sequential(layer(config.width, config.width), nn.Linear(config.width, latent))
+        self.frame_prior = nn.Sequential(layer(config.width, config.width), nn.Linear(config.width, shared))
+        self.places = nn.Parameter(0.5 * torch.randn(*self.patches.grids[-1], narrow))
         self.standardise_seen = RunningStandardise(2 * narrow)
-        self.frame_posterior = nn.Sequential(layer(2 * narrow, config.width), nn.Linear(config.width, latent))
-        self.broadcast = nn.Linear(config.width + latent + actions, 2 * narrow)
+        self.frame_posterior = nn.Sequential(layer(2 * narrow, config.width), nn.Linear(config.width, shared))
+        self.broadcast = nn.Linear(config.width + shared + actions, 2 * narrow)
         self.cell_gru = GRU(narrow)
         self.prior = nn.Sequential(layer(narrow, narrow), nn.Linear(narrow, latent))
         self.posterior = nn.Sequential(layer(2 * narrow, narrow), nn.Linear(narrow, latent))
         self.merge = layer(narrow + latent, narrow)
-        self.modulate = nn.Linear(latent, 2 * narrow)
-        self.to_fine = nn.Linear(latent, config.channels)
+        self.modulate = nn.Linear(shared, 2 * narrow)
+        self.to_fine = nn.Linear(shared, config.channels)
         self.decoder = Decoder(self.patches, config.channels, narrow)
         if spec.has_rewards and config.outcomes:
-            self.outcome = StateOutcome(config.width + narrow + 2 * latent)
+            self.outcome = StateOutcome(config.width + shared + narrow + latent)
 
     def before_training(self, sample: Clip) -> None:
         self.patches.fit(sample.frames)
@@ -187,7 +190,8 @@ class RSSM(nn.Module):
         """
         coarse, _ = self.encoder(patches.flatten(0, 1))
         embeddings = coarse.movedim(1, 3).unflatten(0, patches.shape[:2])
-        summaries = self.standardise_seen(pooled(coarse))
+        placed = coarse * (1 + self.places.movedim(2, 0))  # so that the frame's latents can also say where
+        summaries = self.standardise_seen(pooled(placed))
         frame_posterior = self.probabilities(self.frame_posterior(summaries)).unflatten(0, patches.shape[:2])
         frame_latents = self.drawn(frame_posterior, 0.0)
         steering = summaries.new_zeros(*patches.shape[:2], action_size(self.spec.action_space))
@@ -195,10 +199,7 @@ class RSSM(nn.Module):
             first = int(state is None)  # no action leads to an episode's first frame
             steering[:, first:] = action_vectors(actions[:, : patches.shape[1] - first], self.spec.action_space)
         if state is None:
-            blank = torch.zeros_like(frame_latents[:, 0])
-            whole = blank.new_zeros(len(blank), self.config.width)
-            cells = torch.zeros_like(embeddings[:, 0])
-            state = whole, blank, cells, blank[:, None, None].expand(*cells.shape[:3], -1)
+            state = self.blank(embeddings[:, 0])
         steps = []
         for embedding, whole_latents, action in zip(
             embeddings.unbind(1), frame_latents.unbind(1), steering.unbind(1), strict=True
@@ -210,6 +211,17 @@ class RSSM(nn.Module):
             steps.append((*state, posterior))
         *states, posterior = (torch.stack(series, dim=1) for series in zip(*steps, strict=True))
         return tuple(states), torch.cat([frame_posterior, posterior.flatten(2, 4)], dim=2)
+
+    def blank(self, embedding: Tensor) -> State:
+        """The state before an episode's first frame."""
+        config = self.config
+        batch, rows, columns, _ = embedding.shape
+        return (
+            embedding.new_zeros(batch, config.width),
+            embedding.new_zeros(batch, config.frame_latents * config.classes),
+            torch.zeros_like(embedding),
+            embedding.new_zeros(batch, rows, columns, config.latents * config.classes),
+        )
 
     def advance_frame(self, state: State, action: Tensor) -> tuple[Tensor, Tensor]:
         """The step of the frame's block, which hears of all cells. Also returns the cells, embedded."""
