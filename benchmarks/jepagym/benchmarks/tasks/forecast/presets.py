@@ -16,7 +16,8 @@ SMALL = (
     | lifs_settings(projector=128)
     | section("world_model", layout="frame", position_std=1.0, standardise=True, mlp_ratio=2)
     | {"ssm.clips_in_a_row": 4, "ssm.train.batch_size": 8, "block_causal.train.batch_size": 4}  # their steps cost more
-    | {"block_causal.train.lr": 5e-3}
+    # With an embedding for each code, it learns a rule anew for each, and on random layouts runs out of budget.
+    | {"block_causal.train.lr": 5e-3, "block_causal.free_embeddings": False}
     | section("world_model.train", batch_size=64, lr=3e-3, precision="float32")
     | section("decoder", mlp_ratio=2, position_std=1.0, query_norm=True, embed_indices=True, standardise=True)
     | section("decoder.train", batch_size=16, betas=(0.9, 0.95), precision="float32")
