@@ -28,6 +28,14 @@ EVENT_TRACKS = (
     "blinking_ball_clutter_hard",
     "blinking_ball_periods",
 )
+ABILITIES = {
+    "blinking_ball_hard": "Rules",
+    "blinking_ball_periods": "Generalisation",
+    "blinking_ball_chance": "Chance",
+    "switch_maze_forecast": "Actions",
+    "gallery": "Memory",
+    "billiards": "Physics",
+}
 PLANNING_TRACKS = ("switch_maze", "switch_maze_hard", "two_rooms")
 CONTROL_TRACKS = {  # with their column headings
     "minatar_breakout": "Breakout",
@@ -108,10 +116,18 @@ def planning() -> Rows:
         row = [f"`{name}`", number(total)]
         for track in PLANNING_TRACKS:
             scored = entries[track]
-            mark = r"\*" if len(scored["seeds"]) == 1 else ""
-            row.append(f"{with_interval(score(scored))}{mark}, {scored['metrics']['model_calls']['mean']:,.0f}")
+            row.append(f"{with_interval(score(scored))}, {scored['metrics']['model_calls']['mean']:,.0f}")
         rows.append(row)
     rows.append(["The floor", "0", *(number(score(floor(track))) for track in PLANNING_TRACKS)])
+    return rows
+
+
+def profiles() -> Rows:
+    rows = [["Model", "Seeds", "Suite score", *ABILITIES.values()]]
+    for name, submitted in submissions("profile_suite").items():
+        scores = [submitted["score"], *(submitted["track_scores"][track] for track in ABILITIES)]
+        seeds = submitted["tracks"][0]["entry"]["seeds"]
+        rows.append([f"`{name}`", str(len(seeds)), *(with_interval(one, 2) for one in scores)])
     return rows
 
 
@@ -219,6 +235,7 @@ TABLES = {
     table.__name__: table
     for table in (
         floors,
+        profiles,
         planning,
         sprite_controls,
         sprite_operator,
