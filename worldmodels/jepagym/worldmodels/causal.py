@@ -20,7 +20,7 @@ from jepagym.core.interfaces import Form, Losses, Spec, Tokens
 from jepagym.core.layers import Mlp, learned_table
 from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.corruption import corrupt, strengths
-from jepagym.worldmodels.embedding import grid_of
+from jepagym.worldmodels.embedding import over_grid
 from jepagym.worldmodels.sampling import sample
 from jepagym.worldmodels.settings import CorruptionConfig, HeadsConfig, SamplingConfig
 from jepagym.worldmodels.two_path import code_table, pool_changes, slot_sequences, tied_weights
@@ -188,8 +188,7 @@ class Causal(nn.Module):
         tokens = F.embedding(indices, tables.embeddings) + self.places
         if self.nearby is None:
             return tokens
-        maps = F.embedding(indices, self.codes.vectors).flatten(0, 1).unflatten(1, grid_of(self.spec.slots))
-        return tokens + self.nearby(maps.movedim(3, 1)).movedim(1, 3).reshape(tokens.shape)
+        return tokens + over_grid(self.nearby, F.embedding(indices, self.codes.vectors))
 
     def logits(self, hidden: Tensor, earlier: Tensor, weights: Tensor) -> Tensor:
         hidden = hidden + self.from_earlier(earlier)

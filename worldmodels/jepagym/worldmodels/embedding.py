@@ -22,6 +22,12 @@ def grid_of(slots: int) -> tuple[int, int]:
     return rows, slots // rows
 
 
+def over_grid(convolution: nn.Conv2d, tokens: Tensor) -> Tensor:
+    """Applies it to each frame of `[B, T, slots, channels]`, with the slots laid out by `grid_of`."""
+    maps = tokens.flatten(0, 1).unflatten(1, grid_of(tokens.shape[2])).movedim(3, 1)
+    return convolution(maps).movedim(1, 3).reshape(*tokens.shape[:3], -1)
+
+
 class SlotIndexEmbedding(nn.Module):
     """A table for each slot, since one index means different things in different slots."""
 

@@ -16,7 +16,7 @@ from jepagym.core.config import config
 from jepagym.core.interfaces import Spec
 from jepagym.core.layers import Mlp
 from jepagym.core.presets import Settings
-from jepagym.worldmodels.embedding import grid_of
+from jepagym.worldmodels.embedding import over_grid
 from jepagym.worldmodels.next_frame import NextFrameConfig, NextFrameModel
 
 States = tuple[Tensor, ...]  # for each block, its complex state as pairs of numbers: [B, ..., modes, 2]
@@ -97,7 +97,6 @@ class SSM(NextFrameModel):
         width = config.width
         narrow = config.token_width
         self.clips_in_a_row = config.clips_in_a_row
-        self.grid = grid_of(spec.slots)
         self.places = nn.Parameter(torch.zeros(spec.slots, narrow))  # zero, so that what is learnt holds in every place
         self.describe = nn.Sequential(nn.Linear(narrow, narrow), nn.ReLU())
         self.to_frame = nn.Sequential(nn.Linear(2 * narrow, width), nn.LayerNorm(width))
@@ -111,8 +110,7 @@ class SSM(NextFrameModel):
     def forward(self, tokens: Tensor, actions: Tensor | None, state: States | None) -> tuple[Tensor, States]:
         described = self.describe(tokens + self.places)
         frames = self.to_frame(torch.cat([described.mean(dim=2), described.amax(dim=2)], dim=-1))  # [B, T, width]
-        nearby = self.nearby(tokens.flatten(0, 1).unflatten(1, self.grid).movedim(3, 1)).movedim(1, 3)
-        hidden = tokens + nearby.reshape(tokens.shape)
+        hidden = tokens + over_grid(self.nearby, tokens)
         if self.cue is not None and actions is not None:
             for_frame, for_slots = self.cue(actions).split([frames.shape[-1], hidden.shape[-1]], dim=-1)
             frames = frames + for_frame

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from jepagym.benchmarks.catalogue import CONTROL
-from jepagym.benchmarks.models.tile_presets import SUITE_BUDGET, for_tiles, presets
+from jepagym.benchmarks.models.tile_presets import SUITE_BUDGET, at_temperature, for_tiles, presets
 from jepagym.benchmarks.models.world_track import world_keywords
 from jepagym.benchmarks.store.run_folder import read_config
 from jepagym.benchmarks.tasks.control import stored_play
@@ -54,7 +54,7 @@ def recipes(frame_shape: tuple[int, int, int], changes: Settings) -> dict[str, S
         | dict(changes)
     )
     # An imagined episode is drawn from what the model expects, and not only from the likeliest.
-    sampled = {f"{model}.temperature": 1.0 for model in ("world_model", "rssm", "flow")}
+    sampled = at_temperature(1.0)
     return {name: {**recipe, **sampled} for name, recipe in presets(quick, suite=quick | SUITE_BUDGET).items()}
 
 

@@ -53,9 +53,13 @@ def with_controls(recipe: Settings) -> Settings:
     return recipe
 
 
+def at_temperature(temperature: float) -> Settings:
+    """For every model of ours that samples."""
+    return {f"{model}.temperature": temperature for model in ("world_model", "rssm", "flow")}
+
+
 def presets(quick: Settings, **others: Settings) -> dict[str, Settings]:
     """No paper has these worlds, so there is no preset `paper`."""
-    # Nothing in them is left to chance.
-    quick = {**quick, **{f"{model}.temperature": 0.0 for model in ("world_model", "rssm", "flow")}}
+    quick = {**quick, **at_temperature(0.0)}  # nothing in them is left to chance
     recipes = {"smoke": {**quick, **SMOKE}, "quick": quick, **others}
     return {name: {**with_controls(recipe), **SMALL_PRETRAINED} for name, recipe in recipes.items()}

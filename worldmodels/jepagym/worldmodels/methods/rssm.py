@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import Share, config
 from jepagym.core.interfaces import Clip, Losses, Spec
+from jepagym.core.layers import learned_table
 from jepagym.core.outcomes import OutcomeHead
 from jepagym.core.presets import Settings
 from jepagym.core.training import TrainConfig
@@ -113,7 +114,7 @@ class RSSM(nn.Module):
         self.gather = layer(2 * narrow + shared + actions, config.width)
         self.frame_gru = GRU(config.width)
         self.frame_prior = nn.Sequential(layer(config.width, config.width), nn.Linear(config.width, shared))
-        self.places = nn.Parameter(0.5 * torch.randn(*self.patches.grids[-1], narrow))
+        self.places = learned_table(*self.patches.grids[-1], narrow, std=0.5)
         self.standardise_seen = RunningStandardise(2 * narrow)
         self.frame_posterior = nn.Sequential(layer(2 * narrow, config.width), nn.Linear(config.width, shared))
         self.broadcast = nn.Linear(config.width + shared + actions, 2 * narrow)
