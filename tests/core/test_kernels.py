@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import Block as TimmBlock
 
 from jepagym.core.flops import count_flops
-from jepagym.core.kernels import argmax, attention, cross_entropy
+from jepagym.core.kernels import argmax, attention, cross_entropy, softmax
 from jepagym.core.layers import Block, as_tensor, take
 
 
@@ -36,6 +36,22 @@ def test_attention(length, memory, heads, bias_axes):
     weights = (scores if bias is None else scores + bias).softmax(dim=-1)
     plain = torch.einsum("bhqk,bkhd->bqhd", weights, values).flatten(2)
     assert_same(attention(queries, keys, values, bias), plain, [queries, keys, values])
+
+
+@pytest.mark.parametrize("memory", [7, 20])
+def test_attention_trains_a_bias_that_also_masks(memory):
+    queries = torch.randn(3, 4, 2, 5, requires_grad=True)
+    keys, values = (torch.randn(3, memory, 2, 5, requires_grad=True) for _ in range(2))
+    bias = torch.randn(2, 4, memory).masked_fill(torch.arange(memory) > 4, -torch.inf).requires_grad_()
+    weights = (torch.einsum("bqhd,bkhd->bhqk", queries, keys) / 5**0.5 + bias).softmax(dim=-1)
+    plain = torch.einsum("bhqk,bkhd->bqhd", weights, values).flatten(2)
+    assert_same(attention(queries, keys, values, bias), plain, [queries, keys, values, bias])
+
+
+@pytest.mark.parametrize("shape", [(8,), (3, 4, 8), (3, 4, 40)])
+def test_softmax(shape):
+    logits = torch.randn(shape, requires_grad=True)
+    assert_same(softmax(logits), logits.softmax(dim=-1), [logits])
 
 
 @pytest.mark.parametrize("length", [6, 20])

@@ -169,6 +169,15 @@ def test_random_play_is_what_its_logged_actions_do(world):
     assert repeats == pytest.approx(0.75 if world is TwoRooms else 0.5 + 0.5 / 4, abs=0.03)
 
 
+def test_random_play_gives_the_same_states_in_any_order_of_calls():
+    play = random_play(SwitchMaze(), horizon=60)
+    episodes = play.episodes("val", np.arange(5))
+    whole = random_play(SwitchMaze(), horizon=60).states(episodes, span(5, 0, 60))
+    for number, start in np.random.default_rng(0).integers(0, (5, 50), (60, 2)):
+        found = play.states(episodes[number, None], span(1, start, start + 10))
+        np.testing.assert_equal(found[0], whole[number, start : start + 10])
+
+
 def broken(**members):
     return type("Broken", (TwoRooms,), members)
 

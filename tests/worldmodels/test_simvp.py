@@ -93,7 +93,9 @@ def test_sizes_follow_from_the_frames_which_come_back_whole(size, side, grids):
     patches = Patches((*size, 3), grid=4)
     patches.fit(frames)
     assert (patches.side, patches.grids) == (side, grids)
-    torch.testing.assert_close(patches.undo(patches(frames)), frames)
+    untouched = frames.clone()
+    torch.testing.assert_close(patches.undo(patches(frames)), untouched)
+    assert torch.equal(frames, untouched)
     assert rolled(SimVP(Spec("test", (*size, 3)), replace(QUIET, grid=4)), frames, None, 1).shape == frames.shape
 
 

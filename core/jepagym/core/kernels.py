@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 MOST_MERGED = 32  # tokens times heads
+FEWEST_VECTORISED = 16  # classes of a softmax: the floats in an AVX-512 register
 LEAST_PROBABILITY = 1e-30  # whose logarithm float32 still gives in full
 
 
@@ -32,6 +33,9 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
     if bias is not None and bias.ndim == 3:
         bias = bias[None]  # torch's fused kernel takes two axes or four
     queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
+    if bias is not None and bias.requires_grad and keys.shape[2] < FEWEST_VECTORISED and _applies(queries):
+        # The fused kernel can't train a bias, and torch's other way has the slow softmax.
+        return (softmax(queries @ keys.mT * size**-0.5 + bias) @ values).transpose(1, 2).flatten(2)
     return F.scaled_dot_product_attention(queries, keys, values, bias).transpose(1, 2).flatten(2)
 
 
@@ -39,6 +43,13 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
 def _other_heads(length: int, heads: int) -> Tensor:
     head = torch.arange(length * heads, device="cpu") % heads
     return torch.where(head[:, None] == head, 0.0, -torch.inf).float()
+
+
+def softmax(logits: Tensor) -> Tensor:
+    """Over the last axis. If that is short, torch works through it number by number, which is ten times slower."""
+    if logits.shape[-1] < FEWEST_VECTORISED and _applies(logits):
+        return logits.movedim(-1, 0).softmax(dim=0).movedim(0, -1)
+    return logits.softmax(dim=-1)
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from jepagym.envs.splits import draws
 from jepagym.envs.world import FactorWorld, Frames, Ints, Rule, Split, World, looping
 
 WARM_UP = 16  # steps
+REMEMBERED = 512  # calls. A batch's episodes are scored in turns, each with a call of its own
 LEVELS = 128  # of each continuous action
 
 
@@ -23,7 +24,7 @@ class RandomPlay(World):
     def __init__(self, control: ControlWorld, horizon: int = 1000) -> None:
         self.control = control
         self._horizon = horizon
-        self._last_start: tuple[bytes, int, Ints] | None = None  # of the last call of `states`: episodes, time, states
+        self._last_starts: dict[bytes, tuple[int, Ints]] = {}  # by the episodes of a call: its first time and states
 
     @property
     def frame_shape(self) -> tuple[int, int, int]:
@@ -62,18 +63,17 @@ class RandomPlay(World):
         key = episodes.tobytes()
         first = int(times.min())
         last = int(times.max())
-        begin = 0
-        states = episodes[:, :-1]
-        if self._last_start is not None:
-            saved_key, saved_time, saved_states = self._last_start
-            if saved_key == key and saved_time <= first:
-                begin = saved_time
-                states = saved_states
+        begin, states = self._last_starts.get(key, (0, episodes[:, :-1]))
+        if begin > first:
+            begin = 0
+            states = episodes[:, :-1]
+        if len(self._last_starts) >= REMEMBERED:
+            self._last_starts.clear()
         actions = random_actions(self.control, episodes[:, -1], last + 1)
         found = np.empty((*times.shape, states.shape[1]), np.int64)
         for time in range(begin, last + 1):
             if time == first:
-                self._last_start = key, time, states.copy()
+                self._last_starts[key] = time, states.copy()
             rows, columns = np.nonzero(times == time)
             found[rows, columns] = states[rows]
             states = self.control.step(states, actions[:, time])

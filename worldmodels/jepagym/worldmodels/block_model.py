@@ -133,4 +133,5 @@ def _changes(clip: Tensor) -> Tensor:
     """Which slots change within their clip, `[B, 1, slots]`. A standardised vector must move by a tenth."""
     if not clip.is_floating_point():
         return (clip != clip[:, :1]).any(dim=1, keepdim=True)
-    return clip.var(dim=1, keepdim=True).mean(dim=-1) > 0.1**2
+    squares = (clip - clip.mean(dim=1, keepdim=True)).square().sum(dim=1, keepdim=True)  # `var` is far slower
+    return squares.mean(dim=-1) / (clip.shape[1] - 1) > 0.1**2

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import config
 from jepagym.core.interfaces import Form, Losses, Spec, Tokens
+from jepagym.core.kernels import attention
 from jepagym.core.layers import Mlp, learned_table
 from jepagym.worldmodels.codebook import SeenCodes
 from jepagym.worldmodels.corruption import corrupt, strengths
@@ -75,8 +76,8 @@ class Block(nn.Module):
         times = torch.arange(memory.shape[3], device=tokens.device)
         back = times[-tokens.shape[1] :, None] - times
         bias = self.bias[:, back.clamp(0, self.window - 1)].masked_fill((back < 0) | (back >= self.window), -torch.inf)
-        attended = F.scaled_dot_product_attention(queries, memory[0], memory[1], bias[None])
-        tokens = tokens + self.project_out(attended.transpose(1, 2).flatten(2))
+        keys, values = memory.transpose(2, 3)
+        tokens = tokens + self.project_out(attention(queries.transpose(1, 2), keys, values, bias))
         return tokens + self.mlp(tokens)
 
 

@@ -1,10 +1,9 @@
 """The convolutional encoder and decoder of the methods on pixels. All maps are channels-last, which a CPU prefers."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jepagym.worldmodels.patch_maps import PatchEmbedding, Patches, channels_last
+from jepagym.worldmodels.patch_maps import PatchEmbedding, Patches, channels_last, mse
 
 
 def layer(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
@@ -54,7 +53,7 @@ def reconstruction_error(encoder: Encoder, decoder: Decoder, patches: Tensor) ->
     Prediction alone gives no gradient to a colour that can't yet be foreseen, so the decoder never learns it.
     """
     maps, skips = encoder(patches[:, :2].flatten(0, 1))
-    return F.mse_loss(decoder(maps[1::2], skips[::2]), patches[:, 1])
+    return mse(decoder(maps[1::2], skips[::2]), patches[:, 1])
 
 
 def pooled(maps: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """Physics: from 8 frames of pucks on a table, draw where they go."""
 
-from jepagym.benchmarks.models.tile_presets import SUITE_BUDGET, presets
+from jepagym.benchmarks.models.tile_presets import presets
 from jepagym.benchmarks.tasks.forecast.physics_metrics import OnCourse
-from jepagym.benchmarks.tasks.forecast.presets import for_frames
+from jepagym.benchmarks.tasks.forecast.presets import for_frames, for_suite
 from jepagym.benchmarks.tasks.forecast.track import ForecastTrack
 from jepagym.core.presets import section
 from jepagym.envs import Billiards
@@ -18,9 +18,6 @@ QUICK = (
     | section("scoring", lpips="off", ssim="off")
 )
 
-# With 256 tokens a frame, the budget would buy the suite's other world models under 1,000 steps.
-SUITE = QUICK | SUITE_BUDGET | section("patch_codes", patch=4, codes=512, dim=32) | section("conv", stride=1)
-
 TRACK = ForecastTrack(
     name="billiards",
     title="Billiards",
@@ -30,6 +27,6 @@ TRACK = ForecastTrack(
     world=Billiards(),
     event_metric=OnCourse(),
     explainer="jepagym.benchmarks.tasks.forecast.physics_report:PhysicsExplainer",
-    presets=presets(QUICK, suite=SUITE),
+    presets=presets(QUICK, suite=for_suite(Billiards()) | {"data.episodes": 12_000}),
     default_models={"patch_codes": ("conv",)},
 )

@@ -1,6 +1,6 @@
 """Balls whose test periods training never shows."""
 
-from jepagym.benchmarks.tasks.forecast.presets import BALLS_PAPER, BALLS_QUICK, SUITE, presets
+from jepagym.benchmarks.tasks.forecast.presets import BALLS_PAPER, BALLS_QUICK, for_suite, presets
 from jepagym.benchmarks.tasks.forecast.track import ForecastTrack
 from jepagym.core.presets import section
 from jepagym.envs import BlinkingBallPeriods
@@ -12,13 +12,6 @@ QUICK = (
     | section("world_model.train", batch_size=32, weight_decay=0.3)
 )
 
-# About as many FLOPs as elsewhere, since clips are up to four times as long.
-_BATCH_SIZES = {
-    "world_model.train.batch_size": 8,
-    "block_causal.train.batch_size": 2,
-    "ssm.train.batch_size": 4,
-}
-
 TRACK = ForecastTrack(
     name="blinking_ball_periods",
     title="Unseen periods",
@@ -27,5 +20,5 @@ TRACK = ForecastTrack(
     protocol="v1",
     citations=("baek2025discrete",),
     world=BlinkingBallPeriods(),
-    presets=presets(QUICK, BALLS_PAPER, suite=SUITE | _BATCH_SIZES),
+    presets=presets(QUICK, BALLS_PAPER, suite=for_suite(BlinkingBallPeriods())),
 )

@@ -1,15 +1,17 @@
 """Memory: from a walk of 256 steps and 64 more moves, draw the rooms again."""
 
-from jepagym.benchmarks.models.tile_presets import SUITE_BUDGET, presets
+from jepagym.benchmarks.models.tile_presets import presets
 from jepagym.benchmarks.tasks.forecast.memory_metrics import Recall
-from jepagym.benchmarks.tasks.forecast.presets import for_frames
+from jepagym.benchmarks.tasks.forecast.presets import for_frames, for_suite
 from jepagym.benchmarks.tasks.forecast.track import ForecastTrack
 from jepagym.core.presets import section
 from jepagym.envs import Gallery
 
+DATA = section("data", episodes=16_384, statistics_sample=16_384)  # a sample that has all 864 frames
+
 QUICK = (
     dict(for_frames(Gallery.frame_shape)["quick"])
-    | section("data", episodes=16_384, statistics_sample=16_384)  # a sample that has all 864 frames
+    | DATA
     | section("patch_codes", patch=16)  # one token a frame, so that the budget goes on time
     # Training clips have 64 frames. A model that can read more than its clips reads the whole context.
     | section("world_model", window=48, replace=0.0)
@@ -31,6 +33,6 @@ TRACK = ForecastTrack(
     world=Gallery(),
     event_metric=Recall(),
     explainer="jepagym.benchmarks.tasks.forecast.memory_report:MemoryExplainer",
-    presets=presets(QUICK, suite=QUICK | SUITE_BUDGET),
+    presets=presets(QUICK, suite=for_suite(Gallery()) | DATA),
     default_models={"patch_codes": ("block_causal",)},
 )

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from jepagym.benchmarks.catalogue.planning import MAZE_PICTURE
-from jepagym.benchmarks.models.tile_presets import SUITE_BUDGET, for_tiles, presets
+from jepagym.benchmarks.models.tile_presets import for_tiles, presets
+from jepagym.benchmarks.tasks.forecast.presets import for_suite
 from jepagym.benchmarks.tasks.forecast.track import ForecastTrack
 from jepagym.envs import SwitchMaze
 from jepagym.envs.logged_play import ReadableRandomPlay
 
 QUICK = for_tiles(SwitchMaze.frame_shape) | {"scoring.ceiling_steps": 100}
-SUITE = QUICK | SUITE_BUDGET | {"data.episodes": 8000, "scoring.lpips": "off", "scoring.ssim": "off"}
 
 
 @dataclass
@@ -27,6 +27,6 @@ TRACK = ForecastTrack(
     picture=MAZE_PICTURE,
     protocol="v1",
     world=MazePlay(),
-    presets=presets(QUICK, suite=SUITE),
+    presets=presets(QUICK, suite=for_suite(MazePlay()) | {"data.frames": 12}),
     default_models={"discrete_jepa": ("conv",)},
 )

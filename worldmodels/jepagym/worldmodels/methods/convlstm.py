@@ -7,7 +7,6 @@ whole frame pooled, and so learns what happens apart from where.
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -16,7 +15,7 @@ from jepagym.core.config import Share, config
 from jepagym.core.interfaces import Clip, Losses, Spec
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.frame_convs import Decoder, Encoder, RunningStandardise, pooled, reconstruction_error
-from jepagym.worldmodels.patch_maps import Patches, channels_last, noise_like
+from jepagym.worldmodels.patch_maps import Patches, channels_last, mse, noise_like
 
 Memory = tuple[Tensor, Tensor]  # a layer's hidden state and cell state, each [B, channels, rows, columns]
 Encoded = tuple[Tensor, Tensor]  # a frame's coarse map, and that of the encoder's first layer
@@ -101,7 +100,7 @@ class ConvLSTM(nn.Module):
                 maps, skip = self.encoder(self.patches.clamped(predicted[-1].detach()).where(is_own, true[:, time - 1]))
             memories = self.advance(memories, maps, clip.actions, time - 1)
             predicted.append(self.draw(memories, skip))
-        terms = {"next_frame": F.mse_loss(torch.stack(predicted, dim=1), true[:, self.shown :])}
+        terms = {"next_frame": mse(torch.stack(predicted, dim=1), true[:, self.shown :])}
         if self.config.reconstruction:
             terms["reconstruction"] = self.config.reconstruction * reconstruction_error(
                 self.encoder, self.decoder, true

@@ -78,7 +78,7 @@ class Block(nn.Module):
 
     def forward(self, maps: Tensor, condition: Tensor) -> Tensor:
         scale, shift = self.modulate(condition)[..., None, None].chunk(2, dim=1)
-        return maps + self.conv(F.silu(self.norm(maps) * (1 + scale) + shift))
+        return maps + self.conv(F.silu(torch.addcmul(shift, self.norm(maps), 1 + scale)))
 
 
 class UNet(nn.Module):
@@ -161,7 +161,8 @@ class Flow(nn.Module):
         spread = self.config.train_spread * torch.randn(len(clean), 1, 1, 1, device=clean.device)
         sigma = (math.log(self.config.train_sigma) + spread).exp().clamp(*sorted(self.config.sigmas))
         denoised = self.denoise(clean + sigma * noise_like(clean), sigma, past)
-        return {"denoised": ((denoised - clean) / preconditioning(sigma)[1]).square().mean()}
+        errors = (denoised - clean).square().mean(dim=(1, 2, 3))
+        return {"denoised": (errors / preconditioning(sigma)[1].flatten().square()).mean()}
 
     def rollout(self, context: Clip, horizon: int) -> Iterator[Tensor]:
         window = self.features(self.patches(context.frames[:, -self.window :])).movedim(1, 4)
@@ -189,9 +190,9 @@ class Flow(nn.Module):
         condition = past.condition + self.from_sigma(c_noise.flatten(1))
         maps, condition = self.unet(past.maps + self.from_noisy(c_in * noisy), condition)
         drawn = self.readout(F.silu(maps))
-        # The U-Net is narrower than a patch, so it can't cancel the noise that c_skip lets through. A gated path can.
-        cancelling = (SIGMA_DATA * drawn - c_skip * noisy) / c_out
-        return c_skip * noisy + c_out * drawn.lerp(cancelling, self.gate(condition).sigmoid()[..., None, None])
+        # The U-Net is narrower than a patch, so it can't cancel the noise that c_skip lets through. A gate can.
+        gate = self.gate(condition).sigmoid()[..., None, None]
+        return torch.addcmul((1 - gate) * c_skip * noisy, (1 - gate) * c_out + gate * SIGMA_DATA, drawn)
 
     def read(self, window: Tensor, actions: Tensor | None) -> Past:
         """From features `[B, rows, columns, channels, window]`, and the actions `[B, size, window]` after each."""

@@ -16,12 +16,13 @@ from torch import Tensor, nn
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import Share, config
 from jepagym.core.interfaces import Clip, Losses, Spec
+from jepagym.core.kernels import softmax
 from jepagym.core.layers import learned_table
 from jepagym.core.outcomes import OutcomeHead
 from jepagym.core.presets import Settings
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.frame_convs import Decoder, Encoder, RunningStandardise, pooled
-from jepagym.worldmodels.patch_maps import Patches
+from jepagym.worldmodels.patch_maps import Patches, mse
 from jepagym.worldmodels.sampling import sample
 
 # The frame's hidden state [B, width] and one-hot latents, and then the same for its cells [B, rows, columns, ...].
@@ -240,7 +241,7 @@ class RSSM(nn.Module):
     def probabilities(self, logits: Tensor) -> Tensor:
         """`[..., latents, classes]`"""
         classes = self.config.classes
-        return (1 - UNIFORM) * logits.unflatten(-1, (-1, classes)).softmax(dim=-1) + UNIFORM / classes
+        return (1 - UNIFORM) * softmax(logits.unflatten(-1, (-1, classes))) + UNIFORM / classes
 
     def drawn(self, probabilities: Tensor, temperature: float) -> Tensor:
         """One-hot, with a straight-through gradient. Training always samples, and cuts nothing off."""
@@ -260,7 +261,7 @@ class RSSM(nn.Module):
     def squared_error(self, parts: State, patches: Tensor) -> Tensor:
         """Of what `draw` makes of these parts of a clip's states, summed over a frame."""
         true = patches.flatten(0, 1)
-        return F.mse_loss(self.draw(*(part.flatten(0, 1) for part in parts)), true, reduction="sum") / len(true)
+        return mse(self.draw(*(part.flatten(0, 1) for part in parts)), true) * true[0].numel()
 
 
 def kl_terms(posterior: Tensor, prior: Tensor, free_nats: float) -> Losses:

@@ -16,7 +16,7 @@ from jepagym.core.config import config
 from jepagym.core.interfaces import Clip, Losses, Spec
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.frame_convs import Decoder, Encoder, layer, reconstruction_error
-from jepagym.worldmodels.patch_maps import Patches, channels_last, noise_like
+from jepagym.worldmodels.patch_maps import Patches, channels_last, mse, noise_like
 
 
 @config
@@ -92,7 +92,7 @@ class SimVP(nn.Module):
     def loss(self, clip: Clip) -> Losses:
         """The squared error of the block that follows the window."""
         predicted = self(clip.frames[:, : self.window], clip.actions)
-        terms = {"next_block": F.mse_loss(predicted, self.patches(clip.frames[:, self.window :]))}
+        terms = {"next_block": mse(predicted, self.patches(clip.frames[:, self.window :]))}
         if self.config.reconstruction:
             error = reconstruction_error(self.encoder, self.decoder, self.patches(clip.frames[:, :2]))
             terms["reconstruction"] = self.config.reconstruction * error

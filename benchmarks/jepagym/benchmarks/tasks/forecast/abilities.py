@@ -146,7 +146,7 @@ class AbilityEvidence:
 
 def _about(steps: float) -> str:
     if steps < 2:
-        return "for one step" if steps else "not even for one step"
+        return "for one step" if steps else "for less than one step"
     return f"for about {float(f'{steps:.2g}'):,.0f} steps"
 
 

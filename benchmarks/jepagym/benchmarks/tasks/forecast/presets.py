@@ -4,6 +4,7 @@ import math
 
 from jepagym.benchmarks.models.tile_presets import SMALL_PRETRAINED, SUITE_BUDGET, with_controls
 from jepagym.core.presets import Settings, section
+from jepagym.envs.world import World
 from jepagym.tokenizers import PAPER_COMMITMENT, lifs_settings
 
 # Models this small spend their time in dispatch, where bfloat16 can only add to it.
@@ -79,6 +80,20 @@ COMMON = (
 _SUITE_PRETRAINED = section("pretrained.r2r_concat", blend=0.4, input_noise=0.6, vary_corruption=False)
 _ONLY_WHAT_A_SUITE_SHOWS = section("scoring", ssim="off", second_rollouts=False)
 SUITE = COMMON | SUITE_BUDGET | _SUITE_PRETRAINED | _ONLY_WHAT_A_SUITE_SHOWS
+# A narrower tokenizer with fewer codes. It has no positions, so that a patch has the same code wherever it is.
+_MANY_TOKENS = (
+    section("tokenizer.encoder", width=32, heads=2, mlp_ratio=2, positions="none")
+    | section("tokenizer.quantizer", codes=96)
+    | section("tokenizer.train", batch_size=16)
+)
+# There is no time to attend over, and no other frame by which a model could correct a corrupted one.
+_ONE_FRAME = (
+    section("world_model", layout="slot", width=32, depth=3, mlp_ratio=1, loss_slots=None, steady_weight=1.0)
+    | section("world_model", requantize=0.0, swap=0.0, replace=0.0)
+    | section("tokenizer.quantizer", codes=32)
+)
+SMALL_PATCH = 4  # pixels, on frames of up to 32
+LONGEST_WINDOW = 48  # frames that a model reads, so that a training clip has 64 at most
 
 BALLS_PAPER = (
     section("tokenizer.quantizer", lr=1e-5)  # for kind=soft, the other reading of the paper
@@ -100,6 +115,32 @@ def presets(quick: Settings, paper: Settings, **others: Settings) -> dict[str, S
         name: {**with_controls(recipe), **({} if name == "paper" else SMALL_PRETRAINED)}
         for name, recipe in recipes.items()
     }
+
+
+def for_suite(world: World) -> dict[str, object]:
+    """The suite's one recipe, with the sizes that follow from a world's frames and context.
+
+    A track may add how much data there is, and nothing else: a rank allows no tuning for one world.
+    """
+    size = max(world.frame_shape[:2])
+    context = world.context
+    patch = math.ceil(size / (4 if context > 1 else 8))  # with one frame to read, there is room for more tokens
+    recipe = SUITE | section("decoder", patch=math.ceil(size / 8))
+    if size <= 32:
+        patch = SMALL_PATCH
+        recipe |= section("patch_codes", patch=patch)
+    slots = math.ceil(size / patch) ** 2
+    recipe |= section("tokenizer.encoder", patch=patch) | section("tokenizer.semantic", slots=slots)
+    if slots > 16:
+        recipe |= _MANY_TOKENS
+    if context == 1:
+        recipe |= _ONE_FRAME
+    if context > 8:  # fewer clips, for about as many FLOPs a step
+        recipe |= {"world_model.train.batch_size": 8, "block_causal.train.batch_size": 2, "ssm.train.batch_size": 4}
+    if context > LONGEST_WINDOW:  # one token a frame, so that the budget goes on time
+        recipe |= {"patch_codes.patch": size, "block_causal.train.batch_size": 8, "ssm.train.batch_size": 8}
+        recipe |= {"world_model.window": LONGEST_WINDOW, "block_causal.window": None}  # it can read more than its clips
+    return recipe
 
 
 def for_frames(frame_shape: tuple[int, int, int]) -> dict[str, Settings]:
