@@ -124,11 +124,29 @@ def planning() -> Rows:
 
 def profiles() -> Rows:
     rows = [["Model", "Seeds", "Suite score", *ABILITIES.values()]]
-    for name, submitted in submissions("profile_suite").items():
-        scores = [submitted["score"], *(submitted["track_scores"][track] for track in ABILITIES)]
-        seeds = submitted["tracks"][0]["entry"]["seeds"]
-        rows.append([f"`{name}`", str(len(seeds)), *(with_interval(one, 2) for one in scores)])
+    for name, total, entries in suite_rows("profile_suite"):
+        scores = [total, *(submission("profile_suite", name)["track_scores"][track] for track in ABILITIES)]
+        rows.append([f"`{name}`", str(len(entries["gallery"]["seeds"])), *(with_interval(one, 2) for one in scores)])
     return rows
+
+
+def families_on(track: str) -> list[tuple[str, Json]]:
+    """Each family's entry on one track of its profile, the best first."""
+    named = [(name, entries[track]) for name, _, entries in suite_rows("profile_suite")]
+    return sorted(named, key=lambda family: score(family[1])["mean"], reverse=True)
+
+
+def families_memory() -> Rows:
+    rows = [["Model", "Recall", "At lags 32 to 63", "Memory span", "Place accuracy", "Tracking"]]
+    for name, scored in families_on("gallery"):
+        metrics = scored["metrics"]
+        recall = [with_interval(score(scored)), number(score(scored)["at"]["32"]), number(metrics["memory_span"], 0)]
+        rows.append([f"`{name}`", *recall, number(metrics["place_accuracy"]), number(metrics["tracking"])])
+    return rows
+
+
+def families_physics() -> Rows:
+    return physics_rows(families_on("billiards"))
 
 
 def by_step(scored: Json, *steps: int) -> list[str]:
@@ -193,11 +211,15 @@ def gallery() -> Rows:
 
 
 def billiards() -> Rows:
+    return physics_rows([(scored["name"], scored) for scored in best_first("billiards")])
+
+
+def physics_rows(models: list[tuple[str, Json]]) -> Rows:
     others = ["free_flight", "free_flight_between", "free_flight_faster", "free_flight_size", "surprise_accuracy"]
     rows = [["Model", "On course", "Free flight: `seen`", "`between`", "`faster`", "`size`", "Surprise accuracy"]]
-    for scored in best_first("billiards"):
-        figures = [number(scored["metrics"][name]) for name in others]
-        rows.append([f"`{scored['name']}`", with_interval(score(scored)), *figures])
+    for name, scored in models:
+        figures = [number(scored["metrics"][metric]) for metric in others]
+        rows.append([f"`{name}`", with_interval(score(scored)), *figures])
     return rows
 
 
@@ -236,6 +258,8 @@ TABLES = {
     for table in (
         floors,
         profiles,
+        families_memory,
+        families_physics,
         planning,
         sprite_controls,
         sprite_operator,

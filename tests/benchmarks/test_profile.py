@@ -4,10 +4,12 @@ import json
 import shlex
 import shutil
 import sys
+import tomllib
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from jepagym.benchmarks import compare, leaderboard, run, submit, suite, table, verify
@@ -18,8 +20,10 @@ from jepagym.benchmarks.commands.suite_rows import TrackResult
 from jepagym.benchmarks.metrics.suite_score import counted_metric
 from jepagym.benchmarks.reports.plots import Plot
 from jepagym.benchmarks.store.readouts import RunReadouts
+from jepagym.benchmarks.tasks.forecast.abilities import AbilityEvidence
 from jepagym.core.errors import InputError
 from jepagym.envs import BlinkingBall
+from jepagym.envs.world import span
 from jepagym.leaderboards.glossary import NO_FLOORS
 from jepagym.leaderboards.profile import Bar, Leader, leaders_of
 from jepagym.leaderboards.schema import Estimate
@@ -341,3 +345,12 @@ def test_a_file_is_drawn_against_the_best_on_the_board(official, here, cli):
     (memory,) = (line for line in cli("verify mine.json --plot mine.png").splitlines() if line.startswith("Memory"))
     assert memory.partition("[")[2].index("*") == 15 and Path("mine.png").read_bytes().startswith(b"\x89PNG")
     assert "not one" in cli("verify --plot other.png", ROOT / "tests/release/stored/submission.json", status=2)
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_draft_has_enough_episodes_for_an_interval_on_every_ability(split):
+    for name, dry_run in suite(method="simvp", draft=True, split=split, dry_run=True).items():
+        eval_set = track_named(name).eval_set(split, tomllib.loads(dry_run.text)["episodes"], 64)
+        truth = eval_set.world.events(eval_set.episodes, span(eval_set.count, 0, 64) + eval_set.world.context)
+        readouts = truth[None, ..., : eval_set.event_columns].astype(np.int16)
+        assert counted_metric(AbilityEvidence(PROFILE.abilities[name], eval_set, readouts).items).figure().ci95, name

@@ -94,7 +94,7 @@ def _run_config(chosen: Suite, draft: bool, options: Mapping[str, Any]) -> RunCo
     if draft:
         require(chosen.abilities, "--draft is for the profile, and the planning suite has none. Leave it out.")
         require(given.get("preset") in (None, "draft", "smoke"), "--draft has a preset of its own. Drop --preset.")
-        defaults |= {"preset": "draft", "episodes": DRAFT_EPISODES}
+        defaults["preset"] = "draft"
     config = RunConfig.of(chosen.name, **defaults | given)
     require(config.models, "Name a model: with --method, --tokenizer and --world-model, --model or --agent.")
     require(os.environ.get("WORLD_SIZE", "1") == "1", "suite doesn't run under torchrun. Start it as one process.")
@@ -127,8 +127,12 @@ def _configuration(chosen: Suite, config: RunConfig) -> dict[str, Any]:
 
 
 def _on_track(name: str, config: RunConfig, folder: Path) -> RunConfig:
-    """Without the metrics that only the other tracks have a use for."""
+    """With a draft's episodes, and without the metrics that only the other tracks have a use for."""
     config = config.but(track=name, out=folder / name)
+    if config.preset == "draft" and config.episodes is None:
+        # On val, only 5 of 32 episodes have the unseen period, which is too few for an interval.
+        is_sparse = name == "blinking_ball_periods" and config.split == "val"
+        config = config.but(episodes=2 * DRAFT_EPISODES if is_sparse else DRAFT_EPISODES)
     track = track_named(name)
     if config.metric and isinstance(track, ForecastTrack) and (reason := track.event_metric.left_out.get("mse")):
         note(f"{name}: --metric is left out, like every metric of pixels. {reason}")

@@ -5,6 +5,7 @@ Nothing is recurrent. The translator sees time as channels, and the decoder also
 
 import math
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from jepagym.core.actions import action_size, action_vectors
 from jepagym.core.config import config
 from jepagym.core.interfaces import Clip, Losses, Spec
+from jepagym.core.presets import Settings
 from jepagym.core.training import TrainConfig
 from jepagym.worldmodels.frame_convs import Decoder, Encoder, layer, reconstruction_error
 from jepagym.worldmodels.patch_maps import Patches, channels_last, mse, noise_like
@@ -51,6 +53,7 @@ class SimVP(nn.Module):
     """A convolutional network that draws a block of frames at once, after SimVP."""
 
     citations = ("gao2022simvp",)
+    recipes: ClassVar[dict[str, Settings]] = {"suite": {"grid": 8, "translator_width": 64}}
 
     def __init__(self, spec: Spec, config: SimVPConfig) -> None:
         super().__init__()
