@@ -16,8 +16,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jepagym.benchmarks import run, suite
+from jepagym.benchmarks import run, suite, verify
 from jepagym.benchmarks.catalogue import track_named
+from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.benchmarks.reports.plots import Plot, panels
 from jepagym.benchmarks.reports.terminal import show
 from jepagym.benchmarks.store.run_folder import locked, require_empty
@@ -27,6 +28,7 @@ from jepagym.core.errors import InputError, printable, require
 from jepagym.leaderboards.curves import COLOURS
 from jepagym.leaderboards.schema import Estimate
 from jepagym.leaderboards.strict_json import Strict, read_json, validated
+from jepagym.leaderboards.suite_board import SuiteRow
 from jepagym.leaderboards.suites import PROFILE
 from jepagym.leaderboards.tables import MISSING, Cell, Table, marked_if_smoke, number
 
@@ -69,7 +71,7 @@ class Job:
 
 
 class Finished(Strict):
-    code: str  # the checksum of jepagym when the job ran
+    code: str | None  # the checksum of jepagym when the job ran; null if its values are from the leaderboard
     values: Values
 
 
@@ -92,13 +94,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--families", nargs="+", default=FAMILIES, metavar="NAME", help="METHOD or TOKENIZER+WORLD_MODEL (default: ten)"
     )
+    parser.add_argument(
+        "--board", action="store_true", help="take the full profiles from our leaderboard, where it can"
+    )
     parser.add_argument("--smoke", action="store_true", help="tiny models, to try this script itself")
     parser.add_argument("--device", default="auto", help="as for `jepagym run`")
     parser.add_argument("--workers", type=int, help="as for `jepagym run`")
     options = parser.parse_args(arguments)
     machine = {"device": options.device, "workers": options.workers or "auto"}
     try:
-        show([study(options.out, options.families, options.smoke, machine)], elsewhere="study.md")
+        show([study(options.out, options.families, options.smoke, machine, options.board)], elsewhere="study.md")
     except InputError as error:
         parser.error(printable(str(error)))
     except KeyboardInterrupt:
@@ -107,13 +112,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def study(out: Path, families: Sequence[str], smoke: bool, machine: Mapping[str, Any]) -> Table:
+def study(out: Path, families: Sequence[str], smoke: bool, machine: Mapping[str, Any], board: bool = False) -> Table:
     require(len(set(families)) == len(families), "A family is named twice. Name each once.")
     require(len(families) >= FEWEST_FAMILIES, f"A correlation needs {FEWEST_FAMILIES} families or more.")
+    require(not (board and smoke), "The leaderboard has no tiny models. Leave out --board or --smoke.")
     if not (out / RECORD).exists():
         require_empty(out)
     with locked(out):
         record = _read_record(out, smoke)
+        if board:
+            record = Record(smoke=smoke, jobs=from_board(families) | record.jobs)
         jobs = [job for job in jobs_of(families) if job.key not in record.jobs]
         for job in jobs:
             check(job, _options(job, out, smoke, machine))
@@ -151,10 +159,26 @@ def check(job: Job, options: Mapping[str, Any]) -> None:
 def measure(job: Job, options: Mapping[str, Any]) -> Values:
     if job.track == PROFILE.name:
         (row,) = suite(draft=job.budget == "draft", **options).rows
-        abilities = {ability.name: _mean(row.score.tracks[track]) for track, ability in PROFILE.abilities.items()}
-        return {SCORE: _mean(row.score.total), **abilities}
+        return {name: _mean(estimate) for name, estimate in _profile_of(row).items()}
     (entry,) = (entry for entry in run(job.track, **options).results.entries if entry.kind != "reference")
     return {name: _mean(entry.metrics.get(name)) for name in GAME_METRICS}
+
+
+def from_board(families: Sequence[str]) -> dict[str, Finished]:
+    """Seed 0 of each family's row, which is what the study would train."""
+    jobs = {}
+    for path in sorted((OUR_RESULTS / f"{PROFILE.name}_suite").glob("*.json")):
+        if path.stem in families:
+            verified = verify(path)
+            place = verified.submission.tracks[0].entry.seeds.index(0)
+            values = {name: estimate.per_seed[place] for name, estimate in _profile_of(verified.row).items()}
+            jobs[Job(path.stem, PROFILE.name, "full").key] = Finished(code=None, values=values)
+    return jobs
+
+
+def _profile_of(row: SuiteRow) -> dict[str, Any]:
+    abilities = {ability.name: row.score.tracks[track] for track, ability in PROFILE.abilities.items()}
+    return {SCORE: row.score.total, **abilities}
 
 
 def spearman(first: Sequence[float], second: Sequence[float]) -> Estimate:
@@ -270,7 +294,9 @@ def _notes(record: Record, families: Sequence[str]) -> Iterator[str]:
     for key, job in finished.items():
         if lacking := [name for name, value in job.values.items() if value is None]:
             yield f"{key} has no {', '.join(lacking)}, and is left out where that is needed."
-    if (versions := len({job.code for job in finished.values()})) > 1:
+    if taken := sum(job.code is None for job in finished.values()):
+        yield f"Full profiles that are seed 0 of the leaderboard's rows: {taken}."
+    if (versions := len({job.code for job in finished.values() if job.code})) > 1:
         yield f"Warning: the jobs ran on {versions} versions of jepagym's code."
 
 

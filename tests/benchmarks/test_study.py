@@ -1,6 +1,8 @@
 """benchmarks/study.py: its statistics against known answers, and how it stops and goes on."""
 
+import json
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +95,23 @@ def test_a_stopped_study_does_only_what_is_left_and_says_that_the_code_changed(m
     assert "2 versions" in Path("out/study.md").read_text()
     with pytest.raises(SystemExit):
         study.main([*FLAGS, "--smoke"])
+
+
+def test_the_board_gives_seed_0_of_the_full_profiles_that_it_has(measured, monkeypatch):
+    shipped = study.OUR_RESULTS / "profile_suite/simvp.json"
+    Path("ours/profile_suite").mkdir(parents=True)
+    shutil.copy(shipped, "ours/profile_suite")
+    monkeypatch.setattr(study, "OUR_RESULTS", Path("ours"))
+    assert study.main([*FLAGS, "--board"]) == 0
+    assert set(study.jobs_of(FAMILIES)) - set(measured) == {study.Job("simvp", "profile", "full")}
+    stated = json.loads(shipped.read_text())
+    values = json.loads(Path("out/study.json").read_text())["jobs"]["profile/full/simvp"]["values"]
+    assert values["suite score"] == pytest.approx(stated["score"]["per_seed"][0])
+    assert values["Memory"] == pytest.approx(stated["track_scores"]["gallery"]["per_seed"][0])
+    assert (
+        "leaderboard's rows: 1." in Path("out/study.md").read_text()
+        and "Warning" not in Path("out/study.md").read_text()
+    )
 
 
 @pytest.mark.parametrize(
