@@ -287,6 +287,47 @@ def test_runs_of_single_tracks_and_seeds_are_submitted_as_a_profile(official):
     assert pooled.submission.command == whole.submission.command
 
 
+def test_seeds_added_to_a_submission_give_the_file_of_one_run_with_all_of_them(official):
+    first, rest = (suite(**SMALL, seeds=seeds) for seeds in ([0], [1, 2]))
+    assert not submit(first, name="Mine", declare={"authors": "A lab"}, out="first.json").row.is_ranked
+    submit("first.json", rest, name="Mine", out="added.json")
+    added, whole = verify("added.json"), verify("mine.json")
+    assert added.row.is_ranked and added.row.score == whole.row.score
+    assert added.submission.command == whole.submission.command
+    for ours, theirs in zip(added.submission.tracks, whole.submission.tracks, strict=True):
+        assert ours.authors == "A lab" and ours.evidence == theirs.evidence
+        assert (ours.entry.provenance, ours.entry.untrained) == (theirs.entry.provenance, theirs.entry.untrained)
+        for (*where, figure), (*expected, true) in zip(ours.entry.figures(), theirs.entry.figures(), strict=True):
+            assert where == expected and figure.per_seed == true.per_seed and figure.mean == pytest.approx(true.mean)
+
+    submit(first.folder / "billiards", name="Mine", out="track.json")
+    refusals = {
+        "share a seed": ["mine.json", rest],
+        "at most one submission": ["first.json", "mine.json", rest],
+        "Name the folder": ["first.json"],
+        "lacks blinking_ball_hard": ["first.json", rest.folder / "billiards"],
+        "The file is of one track": ["track.json", rest],
+    }
+    for message, sources in refusals.items():
+        with pytest.raises(InputError, match=message):
+            submit(*sources, name="Mine", out="refused.json")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"args": {"width": 3}}, "arguments: method.width"),
+        ({"split": "val"}, "not scored on the same test"),
+        ({"method": None, "args": {}, "settings": {}, "model": f"{PLANTED}:Drifts"}, "only if jepagym trained"),
+    ],
+)
+def test_seeds_of_another_model_or_test_are_not_added_to_a_submission(official, change, message):
+    submit("mine/billiards", name="Mine", out="track.json")
+    other = run("billiards", preset="suite", seeds=[3], **SMALL | change)
+    with pytest.raises(InputError, match=message):
+        submit("track.json", other, name="Mine", out="refused.json")
+
+
 def test_a_suite_goes_on_from_where_it_was_until_its_code_changes(here, cli):
     shutil.copy(EXAMPLES / "method.py", "mine.py")
     command = f"suite --method mine:BlockNet --draft --episodes 2 --horizon 4 --workers 1 {flags_of(SETTINGS)} --tracks"

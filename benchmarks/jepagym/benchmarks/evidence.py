@@ -142,6 +142,6 @@ def _joint_budget(infos: Sequence[ModelInfo]) -> dict[str, Any]:
         budget["flops"] = None if None in flops else max(filter(None, flops), default=0.0)
     if seconds := [info.budget["seconds"] for info in infos if info.budget.get("seconds") is not None]:
         budget["seconds"] = round(fmean(seconds), 1)
-    if machines := {info.budget["hardware"] for info in infos if info.budget.get("hardware")}:
+    if machines := {name for info in infos for name in (info.budget.get("hardware") or "").split("; ") if name}:
         budget["hardware"] = "; ".join(sorted(machines))
     return budget

@@ -103,7 +103,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", metavar="FILE", help="write it there, and not to the screen")
 
     add = verb("submit", "write a run's entry as a leaderboard submission").add_argument
-    add("runs", nargs="+", metavar="RUN", help="folders of runs or suites: one model's seeds, or a suite's tracks")
+    add(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="folders of one model's seeds or a suite's tracks; also a submission, to add seeds to it",
+    )
     add("--entry", metavar="NAME", help="which entry, where a run has several")
     add("--name", required=True, metavar="TEXT", help="the name on the leaderboard")
     add("--seed-arg", **TAKES["NAME..."], help="an --arg that names each seed's checkpoint, and so may differ")

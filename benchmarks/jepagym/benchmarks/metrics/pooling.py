@@ -36,8 +36,18 @@ def pool_seeds(seeds: Sequence[MetricEstimate | None]) -> MetricEstimate | None:
     """For a metric that has no value for each item, such as the effective rank. None if any seed lacks it."""
     if len(seeds) == 1:
         return seeds[0]
-    means = [seed.mean for seed in seeds if seed is not None and seed.mean is not None]
-    return MetricEstimate(mean=fmean(means), per_seed=means) if len(means) == len(seeds) else None
+    given = [seed for seed in seeds if seed is not None]
+    if len(given) < len(seeds):
+        return None
+    overall = _mean_of(given)
+    at = {step: _mean_of([seed.at.get(step, Estimate()) for seed in given]) for step in given[0].at}
+    has_figure = any(figure.mean is not None for figure in (overall, *at.values()))
+    return MetricEstimate(**dict(overall), at=at) if has_figure else None
+
+
+def _mean_of(seeds: Sequence[Estimate]) -> Estimate:
+    means = [seed.mean for seed in seeds if seed.mean is not None]
+    return Estimate(mean=fmean(means), per_seed=means) if len(means) == len(seeds) else Estimate()
 
 
 def paired_differences(

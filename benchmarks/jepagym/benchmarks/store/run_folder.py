@@ -21,7 +21,7 @@ from jepagym.core.config import flatten
 from jepagym.core.console import note
 from jepagym.core.errors import InputError, require
 from jepagym.core.files import is_litter
-from jepagym.leaderboards.schema import Results
+from jepagym.leaderboards.schema import Conditions, Results
 from jepagym.leaderboards.strict_json import read_json
 from jepagym.leaderboards.tables import Table
 
@@ -150,11 +150,7 @@ def open_run(run: AnyPath) -> Run:
     raise InputError(f"{folder} no longer holds the scores of this Run. Run it again, with an `out` of its own.")
 
 
-def require_same_conditions(runs: Sequence[Run]) -> None:
-    require_same_test([(str(run.folder), run.results) for run in runs])
-
-
-def require_same_test(labelled: Sequence[tuple[str, Results]]) -> None:
+def require_same_test(labelled: Sequence[tuple[str, Conditions]]) -> None:
     for (first, ours), (other, theirs) in itertools.combinations(labelled, 2):
         if key := ours.difference(theirs):
             raise InputError(
