@@ -14,12 +14,15 @@ from tests.conftest import TINY
 
 @pytest.mark.parametrize("track", SEQUENCE_TRACKS)
 def test_every_control_runs_on_every_track_and_true_factors_lose_nothing(track, here):
-    options = {"preset": "smoke", "episodes": 3, "horizon": 8, "settings": TINY | {"data.statistics_sample": 64}}
+    settings = TINY | {"data.statistics_sample": 64, "scoring.ceiling_steps": 6}
+    options = {"preset": "smoke", "episodes": 3, "horizon": 100 if "chance" in track else 8, "settings": settings}
     results = run(track, tokenizer=["vqvae", "random", "true_factors"], world_model="gru", **options).results
     vqvae, random, factors = results.entries[:3]
     ceiling = factors.diagnostics["ceiling"]
     perfect = {"legal_moves": 1} if "chance" in track else {"event_accuracy": 1, "mse": 0}
     assert {name: ceiling[name]["mean"] for name in perfect} == perfect and factors.uses_labels
+    ranked = ceiling[results.ranked]["mean"]
+    assert ranked == pytest.approx(results.entry("oracle").metrics[results.ranked].mean, abs=0.1)
     assert not factors.notes  # such as a collapse
     assert "clutter" not in track or vqvae.diagnostics["token_health"][0]["frames"] == 20  # apart from their clutter
     assert vqvae.bits_per_frame == random.bits_per_frame and vqvae.training_steps == random.training_steps + 2

@@ -40,6 +40,10 @@ class EventMetric(Protocol):
     def fewest_steps(self) -> int: ...
 
     @property
+    def grows_with_horizon(self) -> bool:
+        """Whether a perfect model's ranked figure does, so that a shorter test can't stand for the whole."""
+
+    @property
     def lags(self) -> Sequence[int]:
         """If there are any, metrics are reported at these in the place of steps."""
 
@@ -57,6 +61,7 @@ class SameEvent:
     ranked = "event_accuracy"
     watched = "event_accuracy"
     fewest_steps = 1
+    grows_with_horizon = False
     lags: Sequence[int] = ()
 
     def read(self, world: FactorWorld, episodes: Ints, frames: Frames) -> Ints:
@@ -79,6 +84,7 @@ class SameLaw(SameEvent):
     ranked = "law_overlap"
     watched = "legal_moves"
     fewest_steps = PATTERN_MOVES
+    grows_with_horizon = True  # a few moves can't show every pattern
 
     def values(self, world: FactorWorld, episodes: Ints, readouts: NDArray[Any], events: Ints) -> EventValues:
         assert isinstance(world, ChanceWorld)

@@ -40,11 +40,9 @@ class Scorer:
     known_lpips: DigestCache = field(default_factory=lambda: DigestCache(limit=100_000), init=False)
 
     def up_to(self, horizon: int | None) -> "Scorer":
-        if horizon is None or horizon >= self.eval_set.horizon:
+        if horizon is None or horizon >= self.eval_set.horizon or self.eval_set.event_metric.grows_with_horizon:
             return self
-        return replace(
-            self, eval_set=replace(self.eval_set, horizon=max(horizon, self.eval_set.event_metric.fewest_steps))
-        )
+        return replace(self, eval_set=replace(self.eval_set, horizon=horizon))
 
     def score(self, forecaster: Forecaster, name: str) -> Scores:
         def source(numbers: range, context: Frames) -> Any:

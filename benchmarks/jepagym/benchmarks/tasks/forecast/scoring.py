@@ -24,7 +24,7 @@ class ScoringConfig:
         "windows", description="the steps at which SSIM is taken; all steps up to a horizon of 100"
     )
     ceiling_steps: Annotated[int, Field(ge=1)] | None = Field(
-        None, description="how far the ceiling is scored; null is the horizon"
+        None, description="how far the ceiling is scored; null is the horizon, which law overlap always needs"
     )
     second_rollouts: bool = Field(True, description="roll out again for the diagnostics `pool` and `limit`")
     blame: Annotated[int, Field(ge=0)] = Field(256, description="the most steps behind 'Why did it fail?'; 0 is off")
