@@ -116,6 +116,7 @@ def test_a_planted_fault_is_named_by_its_own_ability_and_spares_the_others(plant
         assert all(bars[name].length < 0.95 for name in needs)
     if fault in ("Forgets", "IgnoresActions", "TakesTheLikeliest"):
         assert not bars[needs[0]].passes
+    assert ("Loses its way" in bars["Memory"].sentence) == (fault == "IgnoresActions")  # whose memory is perfect
 
 
 @pytest.mark.parametrize(("width", "scheme"), SCREENS[::3])

@@ -98,10 +98,13 @@ class AbilityEvidence:
 
     def _memory(self) -> str:
         span = int(lags.memory_span(self._values("recall").sum(axis=(0, 1))))
-        if span == 0:
-            return "Recalls little, even of a room that it saw 2 steps ago."
         if span >= lags.LAGS[-1]:
             return f"Recalls most rooms at every lag, even after {lags.LAGS[-1]} steps."
+        # A model that is lost draws the wrong exhibits even if it forgets nothing.
+        if "place_accuracy" in self._scores[0].summaries and (in_place := self._mean("place_accuracy")) < MOST:
+            return f"Loses its way, so it can't show what it remembers: {_percent(in_place)} of its rooms are right."
+        if span == 0:
+            return "Recalls little, even of a room that it saw 2 steps ago."
         return f"Forgets after about {span + 1} steps."
 
     def _physics(self, score: float) -> str:
