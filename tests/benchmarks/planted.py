@@ -59,6 +59,13 @@ class Drifts(Oracle):
         return frames
 
 
+class GoesBlank(Oracle):
+    def predict(self, context, horizon, actions=None):
+        frames = super().predict(context, horizon, actions).copy()
+        frames[:, 1:] = 0
+        return frames
+
+
 class KnowsTrainingSpeeds(Oracle):
     def predict(self, context, horizon, actions=None):
         if not hasattr(self.world, "pucks"):

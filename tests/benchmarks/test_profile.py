@@ -119,6 +119,13 @@ def test_a_planted_fault_is_named_by_its_own_ability_and_spares_the_others(plant
     assert ("Loses its way" in bars["Memory"].sentence) == (fault == "IgnoresActions")  # whose memory is perfect
 
 
+def test_a_sentence_never_denies_an_ability_that_passes_however_narrowly(here):
+    done = suite(model=f"{PLANTED}:GoesBlank", tracks=["rules", "actions"], episodes=24, horizon=200)
+    rules, actions = done.profiles[0].bars
+    assert not rules.passes and "can't be read" in rules.sentence
+    assert actions.passes and actions.length < 0.1 and actions.sentence == "Follows its actions for one step."
+
+
 @pytest.mark.parametrize(("width", "scheme"), SCREENS[::3])
 def test_the_page_draws_each_bar_and_leads_to_the_failing_episodes(planted, page, width, scheme):
     show(page, planted.folder / "profile.html", width, scheme)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from jepagym.core.errors import printable
 from jepagym.leaderboards.schema import Estimate
 from jepagym.leaderboards.suite_board import SuiteRow
-from jepagym.leaderboards.suites import DECIMALS, Ability, Scale
+from jepagym.leaderboards.suites import Ability, Scale
 from jepagym.leaderboards.tables import MISSING, Cell, Table, figure_cell, number
 
 BAR_WIDTH = 30
@@ -44,9 +44,7 @@ class Bar:
 
     @property
     def passes(self) -> bool:
-        """By the mean, where there are too few episodes for an interval."""
-        lowest = self.value.ci95[0] if self.value.ci95 else self.value.mean
-        return round(lowest or 0.0, DECIMALS) > self.scale.mark
+        return self.scale.is_passed_by(self.value)
 
     @property
     def verdict(self) -> str:

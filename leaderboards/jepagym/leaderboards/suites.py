@@ -37,6 +37,11 @@ class Scale(Strict):
     def score(self, value: float) -> float:
         return min(max((value - self.floor) / (self.oracle - self.floor), 0.0), 1.0)
 
+    def is_passed_by(self, value: Estimate) -> bool:
+        """By the mean, where there are too few episodes for an interval."""
+        lowest = value.ci95[0] if value.ci95 else value.mean
+        return round(lowest or 0.0, DECIMALS) > self.mark
+
 
 @dataclass(frozen=True)
 class Ability:

@@ -129,7 +129,10 @@ def _row(name: str, suite: Suite, results: Mapping[str, TrackResult], reason: st
     entries = {track: result.entry for track, result in results.items()}
     score = suite_score(suite, {track: result.items for track, result in results.items()})
     if suite.abilities:
-        sentences = {track: results[track].ability.sentence(scaled.mean or 0) for track, scaled in score.tracks.items()}
+        sentences = {}
+        for track, scaled in score.tracks.items():
+            passes = suite.scales[track].is_passed_by(score.values[track])
+            sentences[track] = results[track].ability.sentence(scaled.mean or 0, passes)
         score = replace(score, sentences=sentences)
     reasons = filter(None, [reason, *why_unranked(suite, entries)])
     return SuiteRow(name, suite, score, entries, "; ".join(reasons) or None)

@@ -49,9 +49,10 @@ class AbilityEvidence:
             values = self._values(metric)
         return Items({metric: values}, self.eval_set.clusters)
 
-    def sentence(self, score: float) -> str:
+    def sentence(self, score: float, passes: bool) -> str:
         """`score` is on the ability's scale."""
-        if (self.readouts[:, :, :FIRST_STEPS] < 0).any(axis=-1).mean() > MOST and score < HARDLY_ANY:
+        fails_outright = score < HARDLY_ANY and not passes
+        if fails_outright and (self.readouts[:, :, :FIRST_STEPS] < 0).any(axis=-1).mean() > MOST:
             return "Draws frames that mostly can't be read, even in its first steps."
         match self.ability.name:
             case "Rules":
@@ -60,7 +61,7 @@ class AbilityEvidence:
                 return self._keeps(f"Continues a cycle of the unseen length {UNSEEN_PERIOD[self.eval_set.split]}")
             case "Chance":
                 return self._chance(score)
-            case "Actions" if score < HARDLY_ANY:
+            case "Actions" if fails_outright:
                 return "Ignores its actions, or misreads them: it does little or no better than a still frame."
             case "Actions":
                 return self._keeps("Follows its actions")
