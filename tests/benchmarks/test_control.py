@@ -1,5 +1,6 @@
 import json
 import sys
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -282,3 +283,18 @@ def test_bad_input_is_named_before_the_learner_starts(cli, monkeypatch, flags, m
     monkeypatch.setenv("JEPAGYM_CACHE", "empty")
     assert message in cli(f"{SMOKE} {flags}", status=2)
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("game", ["breakout", "asterix", "space_invaders"])
+def test_every_tokenizer_has_a_code_for_nearly_every_patch_of_a_game(game):
+    track = track_named(f"minatar_{game}")
+    recipe = track.presets["suite"]
+    frames = track.world.simulator.draw(track.world.stream("val").screens[::20])
+    for patch, codes in [
+        (recipe["patch_codes.patch"], recipe["patch_codes.codes"]),
+        (recipe["tokenizer.encoder.patch"], recipe["tokenizer.quantizer.codes"]),
+    ]:
+        across = frames.shape[1] // patch
+        patches = frames.reshape(-1, across, patch, across, patch, 3).swapaxes(2, 3).reshape(-1, 3 * patch**2)
+        commonest = Counter(map(bytes, patches)).most_common(codes)
+        assert sum(count for _, count in commonest) > 0.999 * len(patches)

@@ -44,9 +44,9 @@ CITATIONS = ("schulman2017ppo", "raffin2021sb3")
 USERS_LEARNER = Learner(copies=16, steps_an_update=32, batch_size=128, epochs=6, lr=1e-3, discount=0.98)
 
 
-def recipes(frame_shape: tuple[int, int, int], changes: Settings) -> dict[str, Settings]:
+def recipes(frame_shape: tuple[int, int, int], changes: Settings, patch: int | None = None) -> dict[str, Settings]:
     quick = (
-        for_tiles(frame_shape)
+        for_tiles(frame_shape, patch)
         | section("data", episodes=16_384, frames=8, statistics_sample=8192)  # a sample that has the rare patches
         | section("patch_codes", dim=8)
         | section("conv", depth=2)
@@ -60,6 +60,8 @@ def recipes(frame_shape: tuple[int, int, int], changes: Settings) -> dict[str, S
 
 def minatar_track(game: MinAtar, context: int, title: str, summary: str, changes: Settings) -> ControlTrack:
     """The seeds and actions of its data are in the package, so every machine replays the same frames."""
+    # Every tokenizer's patches hold whole cells. Patches that cut across them come in more kinds than there are codes.
+    codes = section("patch_codes", patch=CELL, codes=24) | section("tokenizer.quantizer", codes=192)
 
     @cache
     def packed() -> bytes:
@@ -86,7 +88,7 @@ def minatar_track(game: MinAtar, context: int, title: str, summary: str, changes
         world=PlayWorld(game, context, stream_of),
         plays=plays,
         oracle_seeds=ORACLE_SEEDS,
-        presets=recipes(game.frame_shape, section("patch_codes", patch=CELL, codes=24) | dict(changes)),
+        presets=recipes(game.frame_shape, codes | dict(changes), patch=2 * CELL),
         default_models=DEFAULT_MODELS,
         citations=("young2019minatar", *CITATIONS),
     )

@@ -15,9 +15,10 @@ SUITE_BUDGET = {"tokenizer.train.flops": 1e12, "decoder.train.flops": 1e12} | {
 }
 
 
-def for_tiles(frame_shape: tuple[int, int, int]) -> dict[str, object]:
+def for_tiles(frame_shape: tuple[int, int, int], patch: int | None = None) -> dict[str, object]:
+    """`patch` is a tile's side in pixels, for a world whose tiles are not 8x8."""
     height, width, _ = frame_shape
-    patch = math.ceil(max(height, width) / 8)
+    patch = patch or math.ceil(max(height, width) / 8)
     rows = math.ceil(height / patch)
     columns = math.ceil(width / patch)
     return (
