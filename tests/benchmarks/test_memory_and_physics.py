@@ -316,3 +316,10 @@ def test_a_cell_of_conv_reads_and_predicts_its_own_square_of_tokens():
     frames[1, 0, 8 * 3 + 4] = 1
     same, other = model(frames, None)
     assert (same != other).any(dim=1).view(8, 8).nonzero().tolist() == [[2, 4], [2, 5], [3, 4], [3, 5]]
+
+
+@pytest.mark.parametrize(("fault", "is_lost"), [("IgnoresActions", True), ("Forgets", False)])
+def test_the_gallerys_report_tells_a_lost_model_from_one_that_forgets(here, fault, is_lost):
+    done = run("gallery", model=f"tests.benchmarks.planted:{fault}", episodes=8, settings={"scoring.lpips": "off"})
+    report = (done.folder / "report.html").read_text()
+    assert ("It loses its way" in report) == is_lost and ("then forgets" in report) != is_lost
