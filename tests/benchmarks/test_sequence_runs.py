@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import runpy
 import shutil
 import subprocess
@@ -332,3 +333,12 @@ def test_the_ablation_starts_from_the_published_method(here):
     keys = {departure.partition("=")[0] for departure in entry.departures}
     switched_off = {key for group in example["PUBLISHED"].values() for key in group}
     assert keys & switched_off == {"tokenizer.quantizer.kind"}  # the other reading of the paper
+
+
+def test_a_reader_that_has_had_enough_ends_the_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "jepagym", "list"]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (141, "")

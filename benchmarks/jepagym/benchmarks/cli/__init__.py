@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -15,9 +16,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not lose the table
     try:
-        return VERBS[options.pop("verb")](**options) or 0
+        status = VERBS[options.pop("verb")](**options) or 0
+        sys.stdout.flush()  # so that a closed pipe shows here, and not as Python exits
+        return status
     except InputError as error:
         return _fail(str(error))
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail again
+        return 141
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return _fail(f"A write failed: {error.strerror}. Earlier results are kept. Make room, and run it again.")
