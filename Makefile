@@ -25,9 +25,9 @@ docs: .venv/installed-dev
 	$(BIN)/python -m zensical build --clean
 	$(BIN)/jepagym leaderboard --html site >/dev/null
 
-# Rewrites the docs' tables of results from the shipped submissions.
-tables:
-	$(PYTHON) docs/tables.py
+# Rewrites the docs' tables of results from the shipped submissions and the study's record.
+tables: .venv/installed
+	$(BIN)/python -m docs.tables
 
 schema: .venv/installed
 	$(BIN)/python -c 'from jepagym.leaderboards.submission import json_schema; print(json_schema())' \

@@ -1,4 +1,4 @@
-"""Write the docs' tables of results from the shipped submissions. `make tables` runs this.
+"""Write the docs' tables of results from the shipped submissions and the study's record. `make tables` runs this.
 
 A page marks a table with the name of the function here that makes it, and all between the marks is replaced:
 
@@ -15,8 +15,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchmarks import study
+
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "leaderboards/jepagym/leaderboards/results"
+STUDY = ROOT / "docs/results" / study.RECORD
 REGION = re.compile(r"<!-- (table|score): (\S+) -->.*?<!-- end -->", re.DOTALL)
 RANKED_METRICS = ("event_accuracy", "law_overlap", "recall", "on_course", "spl", "learnt_return", "linear_top1")
 
@@ -242,6 +245,15 @@ def control_predictions() -> Rows:
     return rows
 
 
+def study_record() -> study.Record:
+    return study.Record.model_validate_json(STUDY.read_bytes())
+
+
+def study_correlations() -> Rows:
+    table = study.correlations(study_record(), study.FAMILIES)
+    return [["Predictor", *table.columns[1:]], *(list(map(str, row)) for row in table.rows)]
+
+
 def image_probes() -> Rows:
     rows = [["", *(f"`{track}`" for track in IMAGE_TRACKS)]]
     sizes = [submission(track, "pixels")["images"] for track in IMAGE_TRACKS]
@@ -269,6 +281,7 @@ TABLES = {
         billiards,
         control_returns,
         control_predictions,
+        study_correlations,
         image_probes,
     )
 }

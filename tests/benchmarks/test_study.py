@@ -11,6 +11,7 @@ from scipy import stats
 
 from benchmarks import study
 from jepagym.core import cache
+from tests.conftest import ROOT
 
 FAMILIES = list(study.FAMILIES[:5])
 FLAGS = ["--out", "out", "--families", *FAMILIES]
@@ -112,6 +113,17 @@ def test_the_board_gives_seed_0_of_the_full_profiles_that_it_has(measured, monke
         "leaderboard's rows: 1." in Path("out/study.md").read_text()
         and "Warning" not in Path("out/study.md").read_text()
     )
+
+
+def test_our_record_gives_the_study_without_a_job_and_has_the_boards_profiles(here, monkeypatch):
+    monkeypatch.setattr(study, "measure", None)
+    Path("out").mkdir()
+    shutil.copy(ROOT / "docs/results/study.json", "out")
+    assert study.main(["--out", "out"]) == 0 and "Warning" not in Path("out/study.md").read_text()
+    jobs = json.loads(Path("out/study.json").read_text())["jobs"]
+    for family in study.FAMILIES:
+        row = json.loads((study.OUR_RESULTS / f"profile_suite/{family}.json").read_text())
+        assert jobs[f"profile/full/{family}"]["values"][study.SCORE] == pytest.approx(row["score"]["per_seed"][0])
 
 
 @pytest.mark.parametrize(
