@@ -245,12 +245,9 @@ def control_predictions() -> Rows:
     return rows
 
 
-def study_record() -> study.Record:
-    return study.Record.model_validate_json(STUDY.read_bytes())
-
-
 def study_correlations() -> Rows:
-    table = study.correlations(study_record(), study.FAMILIES)
+    record = study.Record.model_validate_json(STUDY.read_bytes())
+    table = study.correlations(record, study.FAMILIES)
     return [["Predictor", *table.columns[1:]], *(list(map(str, row)) for row in table.rows)]
 
 
