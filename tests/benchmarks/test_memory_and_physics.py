@@ -322,4 +322,4 @@ def test_a_cell_of_conv_reads_and_predicts_its_own_square_of_tokens():
 def test_the_gallerys_report_tells_a_lost_model_from_one_that_forgets(here, fault, is_lost):
     done = run("gallery", model=f"tests.benchmarks.planted:{fault}", episodes=8, settings={"scoring.lpips": "off"})
     report = (done.folder / "report.html").read_text()
-    assert ("It loses its way" in report) == is_lost and ("then forgets" in report) != is_lost
+    assert ("It loses its way" in report) == is_lost and ("It forgets after about 16 steps." in report) != is_lost

@@ -99,14 +99,8 @@ class AbilityEvidence:
 
     def _memory(self) -> str:
         span = int(lags.memory_span(self._values("recall").sum(axis=(0, 1))))
-        if span >= lags.LAGS[-1]:
-            return f"Recalls most rooms at every lag, even after {lags.LAGS[-1]} steps."
-        # A model that is lost draws the wrong exhibits even if it forgets nothing.
-        if "place_accuracy" in self._scores[0].summaries and (in_place := self._mean("place_accuracy")) < MOST:
-            return f"Loses its way, so it can't show what it remembers: {_percent(in_place)} of its rooms are right."
-        if span == 0:
-            return "Recalls little, even of a room that it saw 2 steps ago."
-        return f"Forgets after about {span + 1} steps."
+        has_place = "place_accuracy" in self._scores[0].summaries
+        return memory_sentence(span, self._mean("place_accuracy") if has_place else None)
 
     def _physics(self, score: float) -> str:
         in_flight = self._mean("free_flight")
@@ -146,6 +140,18 @@ class AbilityEvidence:
 
     def _mean(self, metric: str) -> float:
         return float(np.nanmean(self._values(metric)[..., 0]))
+
+
+def memory_sentence(span: int, place_accuracy: float | None) -> str:
+    """The verdict on memory, for the profile and for the gallery's own report."""
+    if span >= lags.LAGS[-1]:
+        return f"Recalls most rooms at every lag, even after {lags.LAGS[-1]} steps."
+    # A model that is lost draws the wrong exhibits even if it forgets nothing.
+    if place_accuracy is not None and place_accuracy < MOST:
+        return f"Loses its way, so it can't show what it remembers: {_percent(place_accuracy)} of its rooms are right."
+    if span == 0:
+        return "Recalls little, even of a room that it saw 2 steps ago."
+    return f"Forgets after about {span + 1} steps."
 
 
 def _about(steps: float) -> str:

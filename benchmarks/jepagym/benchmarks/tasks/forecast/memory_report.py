@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from jepagym.benchmarks.evidence import Row
 from jepagym.benchmarks.metrics.lags import LAGS
 from jepagym.benchmarks.reports.plots import Line, Plot, line_panels, panels
-from jepagym.benchmarks.tasks.forecast.abilities import MOST
+from jepagym.benchmarks.tasks.forecast.abilities import memory_sentence
 from jepagym.benchmarks.tasks.forecast.explainer import Explainer
 from jepagym.benchmarks.tasks.forecast.findings import MOST_MODELS, share
 from jepagym.core.errors import printable
@@ -47,17 +47,9 @@ class MemoryExplainer(Explainer):
         reach, tracking, place = (entry.metrics.get(name) for name in ("memory_span", "tracking", "place_accuracy"))
         if reach is None or tracking is None or tracking.mean is None:
             return ""
-        steps = reach.mean or 0
-        if steps > LAGS[-1]:
-            text = f"It recalls most rooms at every lag, even {LAGS[-1]} steps or more."
-        elif place and (place.mean or 0) < MOST:
-            text = "It loses its way, so it can't show what it remembers."
-        elif not steps:
-            text = "It fails to recall a room even at the shortest lags."
-        else:
-            text = f"It recalls most rooms for about {steps:.0f} steps, and then forgets."
-        text += f" The dial is right at {share(tracking.mean)} of returns, where a copy or a guess gets a third."
-        return f"{text} It is in the right room at {share(place.mean or 0)} of steps." if place else text
+        verdict = memory_sentence(int(reach.mean or 0), place.mean if place else None)
+        dial = f"The dial is right at {share(tracking.mean)} of returns, where a copy or a guess gets a third."
+        return f"It {verdict[0].lower()}{verdict[1:]} {dial}"
 
     def tables(self, results: Results) -> list[Table]:
         columns = [Column("recall", lag) for lag in LAGS]
