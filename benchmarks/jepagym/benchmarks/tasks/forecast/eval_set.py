@@ -93,7 +93,7 @@ class _Truth:
         return np.ascontiguousarray(np.moveaxis(self.world.events(episodes, times), -1, 0))
 
 
-_shared_truth = lru_cache(maxsize=1)(_Truth)  # a board's files all have the same eval set
+_shared_truth = lru_cache(maxsize=8)(_Truth)  # a board's files have the same eval sets, and a profile has six
 
 
 @dataclass(frozen=True)
