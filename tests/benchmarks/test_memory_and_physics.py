@@ -5,6 +5,7 @@ import shutil
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,8 +18,10 @@ from jepagym.benchmarks.metrics.lags import counts
 from jepagym.benchmarks.metrics.pooling import pool
 from jepagym.benchmarks.metrics.suite_score import suite_score
 from jepagym.benchmarks.models.clips import Clips, TokenCache
+from jepagym.benchmarks.tasks.forecast.abilities import AbilityEvidence
 from jepagym.benchmarks.tasks.forecast.evaluator import forecast
 from jepagym.benchmarks.tasks.forecast.forecasters import RuleForecaster
+from jepagym.benchmarks.tasks.forecast.memory_report import MemoryExplainer
 from jepagym.benchmarks.tasks.forecast.physics_metrics import first_errors
 from jepagym.benchmarks.tasks.forecast.scorer import Scorer
 from jepagym.benchmarks.tasks.forecast.surprise import outcomes, over_time, surprise_of
@@ -30,7 +33,7 @@ from jepagym.envs.billiards import COLLISION, WALL, paint, simulate
 from jepagym.envs.gallery import MOVES
 from jepagym.envs.world import span
 from jepagym.leaderboards.ranking import Items
-from jepagym.leaderboards.suites import SEQUENCES, Scale
+from jepagym.leaderboards.suites import PROFILE, SEQUENCES, Scale
 from jepagym.tokenizers.patch_codes import PatchCodes, PatchCodesConfig
 from jepagym.worldmodels.conv import Conv, ConvConfig
 from jepagym.worldmodels.tokens import encode
@@ -55,6 +58,22 @@ def test_the_gallerys_rules_have_their_known_curves():
     assert curve[:3] == [1, 1, 1] and curve[3:] == pytest.approx([0.2, 1 / 8, 1 / 8, 1 / 8], abs=0.05)
     assert (short["memory_span"].mean, none["memory_span"].mean, none["place_accuracy"].mean) == (15, 0, 1)
     assert none["recall"].mean == pytest.approx(1 / 8, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "verdict"),
+    [
+        (["oracle", "remembers_16", "remembers_16"], "orgets after about 16 steps."),
+        (["oracle", "oracle", "no_memory"], "ecalls most rooms at every lag"),
+        (["remembers_16", "no_memory", "no_memory"], "ecalls little"),
+    ],
+)
+def test_the_report_and_the_profile_give_one_verdict_on_seeds_that_differ_in_memory(seeds, verdict):
+    eval_set = track_named("gallery").eval_set("test", 32)
+    scores = [forecast(Scorer(eval_set), RuleForecaster(eval_set.world.rules()[name], 64), name) for name in seeds]
+    evidence = AbilityEvidence(PROFILE.abilities["gallery"], eval_set, np.stack([seed.readouts for seed in scores]))
+    assert verdict in evidence.sentence(0.5, passes=False)
+    assert verdict in MemoryExplainer(eval_set).describe(SimpleNamespace(metrics=eval_set.metrics(scores)), None)
 
 
 def test_visits_are_pooled_before_they_are_divided_in_a_suite_too():

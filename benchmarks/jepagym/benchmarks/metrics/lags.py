@@ -35,8 +35,11 @@ def tracking(pooled: Floats) -> Floats:
 
 
 def memory_span(pooled: Floats) -> Floats:
-    """The longest lag of the last bin before the first that fails. The bin without end counts as 255."""
-    by_bin = _share(*np.split(pooled, 2, axis=-1))
+    return span_of(_share(*np.split(pooled, 2, axis=-1)))
+
+
+def span_of(by_bin: Floats) -> Floats:
+    """From each bin's recall, the longest lag before the first bin that fails. The bin without end counts as 255."""
     has_failed = np.logical_or.accumulate(by_bin <= REMEMBERED, axis=-1)
     return np.asarray((np.isfinite(by_bin) * ~has_failed * (2.0 * np.array(LAGS) - 1)).max(axis=-1))
 

@@ -98,9 +98,9 @@ class AbilityEvidence:
         return "Draws its moves about as often as the law does."
 
     def _memory(self) -> str:
-        span = int(lags.memory_span(self._values("recall").sum(axis=(0, 1))))
+        recall_by_lag = lags.recall(self._values("recall").sum(axis=(0, 1)))[1:]
         has_place = "place_accuracy" in self._scores[0].summaries
-        return memory_sentence(span, self._mean("place_accuracy") if has_place else None)
+        return memory_sentence(recall_by_lag, self._mean("place_accuracy") if has_place else None)
 
     def _physics(self, score: float) -> str:
         in_flight = self._mean("free_flight")
@@ -142,8 +142,9 @@ class AbilityEvidence:
         return float(np.nanmean(self._values(metric)[..., 0]))
 
 
-def memory_sentence(span: int, place_accuracy: float | None) -> str:
-    """The verdict on memory, for the profile and for the gallery's own report."""
+def memory_sentence(recall_by_lag: Floats, place_accuracy: float | None) -> str:
+    """The verdict on memory, for the profile and for the gallery's own report. Its figures are of all seeds."""
+    span = int(lags.span_of(recall_by_lag))
     if span >= lags.LAGS[-1]:
         return f"Recalls most rooms at every lag, even after {lags.LAGS[-1]} steps."
     # A model that is lost draws the wrong exhibits even if it forgets nothing.

@@ -44,10 +44,11 @@ class MemoryExplainer(Explainer):
         return (lags > 0) & (lags <= self.world.context)
 
     def describe(self, entry: Entry, results: Results) -> str:
-        reach, tracking, place = (entry.metrics.get(name) for name in ("memory_span", "tracking", "place_accuracy"))
-        if reach is None or tracking is None or tracking.mean is None:
+        recall, tracking, place = (entry.metrics.get(name) for name in ("recall", "tracking", "place_accuracy"))
+        if recall is None or tracking is None or tracking.mean is None:
             return ""
-        verdict = memory_sentence(int(reach.mean or 0), place.mean if place else None)
+        recall_by_lag = np.array([figure.mean for figure in recall.at.values()], float)  # NaN without a visit
+        verdict = memory_sentence(recall_by_lag, place.mean if place else None)
         dial = f"The dial is right at {share(tracking.mean)} of returns, where a copy or a guess gets a third."
         return f"It {verdict[0].lower()}{verdict[1:]} {dial}"
 
