@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import study
+from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "leaderboards/jepagym/leaderboards/results"
 STUDY = ROOT / "docs/results" / study.RECORD
 REGION = re.compile(r"<!-- (table|score): (\S+) -->.*?<!-- end -->", re.DOTALL)
 RANKED_METRICS = ("event_accuracy", "law_overlap", "recall", "on_course", "spl", "learnt_return", "linear_top1")
@@ -53,7 +53,7 @@ Rows = list[list[str]]  # the first is the header
 
 @cache
 def submission(folder: str, name: str) -> Json:
-    return json.loads((RESULTS / folder / f"{name}.json").read_text(encoding="utf-8"))
+    return json.loads((OUR_RESULTS / folder / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def entry(track: str, name: str) -> Json:
@@ -61,7 +61,7 @@ def entry(track: str, name: str) -> Json:
 
 
 def submissions(folder: str) -> dict[str, Json]:
-    return {path.stem: submission(folder, path.stem) for path in sorted((RESULTS / folder).glob("*.json"))}
+    return {path.stem: submission(folder, path.stem) for path in sorted((OUR_RESULTS / folder).glob("*.json"))}
 
 
 def ranked_metric(scored: Json) -> str:

@@ -220,8 +220,8 @@ def test_the_scales_are_the_values_of_the_shipped_reference_rows(track):
     assert values[scale.mark_rule] == scale.mark == max(values[name] for name in values.keys() - NO_FLOORS)
 
 
-def test_profiles_that_are_checked_in_turn_share_the_episodes_of_the_drawn_worlds():
-    tracks = [track_named(name) for name in PROFILE.scales if name != "switch_maze_forecast"]
+def test_profiles_that_are_checked_in_turn_share_their_episodes():
+    tracks = [track_named(name) for name in PROFILE.scales]
     first = [track.eval_set("test", 8, 10).episodes for track in tracks]
     assert all(track.eval_set("test", 8, 10).episodes is kept for track, kept in zip(tracks, first, strict=True))
 

@@ -12,7 +12,7 @@ from jepagym.envs.logged_play import ReadableRandomPlay
 QUICK = for_tiles(SwitchMaze.frame_shape) | {"scoring.ceiling_steps": 100}
 
 
-@dataclass
+@dataclass(eq=False)  # so that it has a hash, by which its true events are kept
 class MazePlay(ReadableRandomPlay):
     """A dataclass, whose fields would be the `world.*` settings. It has none."""
 

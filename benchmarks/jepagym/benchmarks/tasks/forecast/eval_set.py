@@ -184,8 +184,8 @@ class ForecastEvalSet:
     def takes_shortcuts(self) -> bool:
         """Whether the world is one of our own drawn ones, and not a subclass.
 
-        Only of those do we know that equal settings give equal episodes, that the scored frames repeat when the events
-        do, and that several threads may read frames at once.
+        Only of those do we know that the scored frames repeat when the events do, and that several threads may read
+        frames at once.
         """
         return isinstance(self.world, DrawingWorld) and type(self.world).__module__.startswith("jepagym.envs.")
 
@@ -268,7 +268,9 @@ class ForecastEvalSet:
 
     @cached_property
     def _truth(self) -> _Truth:
-        return (_shared_truth if self.takes_shortcuts else _Truth)(self.world, self.split, self.count, self.horizon)
+        # Only of our own worlds do we know that equal settings give equal episodes.
+        is_ours = self.takes_shortcuts or type(self.world).__module__.startswith("jepagym.benchmarks.catalogue.")
+        return (_shared_truth if is_ours else _Truth)(self.world, self.split, self.count, self.horizon)
 
     @cached_property
     def _periods(self) -> Ints | None:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -76,16 +75,7 @@ class ForecastTrack(WorldTrack):
             raise InputError("episodes and horizon must both be given on a forecast track. Submit the run again.")
         for key in without_world(submission.changes):
             raise InputError(f"changes has {key}, and only world.* settings can be there. Submit the run again.")
-        track = self.with_world(submission.changes)
-        eval_set = track.eval_set(submission.split, submission.episodes, submission.horizon)
-        if self.why_unofficial(submission):
-            return eval_set
-        return self._official_sets.setdefault((eval_set.split, eval_set.count, eval_set.horizon), eval_set)
-
-    @cached_property
-    def _official_sets(self) -> dict[tuple[str, int, int], ForecastEvalSet]:
-        """A board's files have the same few, whose true events are kept."""
-        return {}
+        return self.with_world(submission.changes).eval_set(submission.split, submission.episodes, submission.horizon)
 
     def is_official(self, conditions: Conditions) -> bool:
         size = (conditions.episodes, conditions.horizon)
