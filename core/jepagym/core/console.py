@@ -137,4 +137,5 @@ class Board:
             seconds = next(task.elapsed for task in progress.tasks if task.id == ended)
             progress.remove_task(ended)
             line = f"{event.label}: {event.done:,} of {event.total:,} in {seconds:,.0f} s"
-            _console.print(f"{line}, {event.status}" if event.status else line, soft_wrap=True)
+            if event.total:
+                _console.print(f"{line}, {event.status}" if event.status else line, soft_wrap=True)
