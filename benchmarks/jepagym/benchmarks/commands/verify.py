@@ -60,7 +60,8 @@ def check(
     track = track_named(submission.track)
     require(
         submission.protocol == track.protocol,
-        f"protocol is {submission.protocol!r}, not {track.protocol!r}. Upgrade jepagym.",
+        f"protocol is {submission.protocol!r}, and this jepagym scores {track.protocol!r}. "
+        "If the file's is newer, upgrade jepagym. If it is older, run the model again.",
     )
     eval_set = track.eval_set_of(submission)
     _require_evidence(submission, eval_set)
