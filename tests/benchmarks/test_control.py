@@ -13,6 +13,7 @@ from jepagym.benchmarks import WindowDataset, compare, export, run, submit, tabl
 from jepagym.benchmarks.catalogue import control, track_named
 from jepagym.benchmarks.commands.leaderboard import OUR_RESULTS
 from jepagym.benchmarks.metrics import detection
+from jepagym.benchmarks.store.results import read_submission
 from jepagym.benchmarks.tasks.control.imagined import Imagination
 from jepagym.benchmarks.tasks.control.recording import splits
 from jepagym.benchmarks.tasks.control.references import TrueGame
@@ -298,3 +299,10 @@ def test_every_tokenizer_has_a_code_for_nearly_every_patch_of_a_game(game):
         patches = frames.reshape(-1, across, patch, across, patch, 3).swapaxes(2, 3).reshape(-1, 3 * patch**2)
         commonest = Counter(map(bytes, patches)).most_common(codes)
         assert sum(count for _, count in commonest) > 0.999 * len(patches)
+
+
+@pytest.mark.parametrize("game", ["breakout", "asterix", "space_invaders"])
+def test_no_policy_exploits_the_outcome_model_in_our_rows_of_the_true_game(game):
+    row = read_submission(OUR_RESULTS / f"minatar_{game}" / "true_game.json")
+    low, high = row.entry.metrics["exploitation"].ci95
+    assert row.protocol == track_named(row.track).protocol and low < 0 < high

@@ -119,6 +119,8 @@ SPACE_INVADERS = minatar_track(
     # The aliens all move at once, and a bomb falls from the one that is nearest to the cannon.
     changes=section("conv", max_pool=True, depth=3) | section("world_model.train", steps=4500),
 )
+# The cannon also dies if it swaps places with an alien. The data has 13 such ends, and less training misses some.
+SPACE_INVADERS = replace(SPACE_INVADERS, protocol="v2", learner=Learner(outcome_steps=4500))
 
 
 def env_track(env: str | None, settings: Settings, smoke: bool) -> ControlTrack:
