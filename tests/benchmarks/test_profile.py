@@ -199,6 +199,18 @@ def test_an_ability_passes_only_if_its_whole_interval_is_above_the_mark():
     assert not passes(mean=0.6, ci95=[0.49, 0.7]) and not passes(mean=0.50004)
 
 
+@pytest.mark.parametrize(("split", "unjudged"), [("val", ["Generalisation"]), ("test", [])])
+def test_the_oracle_never_fails_even_where_a_simple_rule_is_perfect(here, split, unjudged):
+    done = suite(model=f"{PLANTED}:Oracle", draft=True, split=split, horizon=64, settings={"scoring.lpips": "off"})
+    (profile,) = done.profiles
+    assert [bar.verdict for bar in profile.bars] == ["n/a" if name in unjudged else "pass" for name in TRACKS]
+    assert f"It passes {6 - len(unjudged)} of {6 - len(unjudged)} abilities" in profile.summary
+    (stored,) = json.loads((done.folder / "suite.json").read_text())["models"].values()
+    assert [name for name, track in TRACKS.items() if stored["passes"][track] is None] == unjudged
+    for text in (profile.text(), *((done.folder / name).read_text() for name in ("suite.md", "profile.html"))):
+        assert ("Generalisation has no verdict" in text) == bool(unjudged)
+
+
 def test_the_leader_is_chosen_for_each_ability():
     scores = {"a": {"x": 0.2, "y": 0.9, "z": 0.0}, "b": {"x": 0.5, "y": 0.1, "z": 0.0}}
     models = [(name, {key: Estimate(mean=mean) for key, mean in means.items()}) for name, means in scores.items()]

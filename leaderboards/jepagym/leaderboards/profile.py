@@ -43,12 +43,13 @@ class Bar:
         return self.scale.score(self.scale.mark)
 
     @property
-    def passes(self) -> bool:
-        return self.scale.is_passed_by(self.value)
+    def passes(self) -> bool | None:
+        """None on episodes where a simple rule is perfect, since even the oracle would fail there."""
+        return self.scale.is_passed_by(self.value) if self.scale.mark < self.scale.oracle else None
 
     @property
     def verdict(self) -> str:
-        return "pass" if self.passes else "fail"
+        return {True: "pass", False: "fail", None: "n/a"}[self.passes]
 
     @property
     def score_text(self) -> str:
@@ -76,20 +77,27 @@ class Profile:
 
     @property
     def summary(self) -> str:
-        passed = f"It passes {sum(bar.passes for bar in self.bars)} of {len(self.bars)} abilities."
+        judged = [bar.passes for bar in self.bars if bar.passes is not None]
+        passed = f"It passes {sum(judged)} of {len(judged)} abilities."
         total = self.row.score.total
         return f"{passed} Its suite score, which is the mean of the six, is {score_cell(total)}." if total else passed
 
     @property
     def remarks(self) -> list[str]:
-        return [f"{remark[0].upper()}{remark[1:]}." for remark in self.row.remarks]
+        unjudged = [
+            f"{bar.ability.name} has no verdict: on these episodes the simple rule {bar.scale.mark_rule} is perfect, "
+            "so no model can beat it"
+            for bar in self.bars
+            if bar.passes is None
+        ]
+        return [f"{remark[0].upper()}{remark[1:]}." for remark in (*unjudged, *self.row.remarks)]
 
     def text(self) -> str:
         """For a terminal. It is ASCII, which every locale has."""
         key = "In a bar, | is the best simple rule" + (", and * the best model on the board." * self.has_leaders or ".")
         lines = [f"The profile of {printable(self.row.name)}", ""]
         for bar in self.bars:
-            lines.append(f"{bar.ability.name:<16}{bar.verdict.upper()}  [{_drawn(bar)}]  {bar.score_text}")
+            lines.append(f"{bar.ability.name:<16}{bar.verdict.upper():<6}[{_drawn(bar)}]  {bar.score_text}")
             lines += _wrapped(bar.sentence, indent=16)
         lines.append("")
         for paragraph in (self.summary, *self.remarks, *self.how_to_read, key):

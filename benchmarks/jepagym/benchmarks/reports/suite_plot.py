@@ -18,7 +18,8 @@ from jepagym.leaderboards.suites import MOST_FLOPS
 from jepagym.leaderboards.tables import number
 
 MARKERS = "osD^v<>"
-KEY = ("pass", "fail", "95% interval", "best simple rule", "best on the board")
+VERDICT_COLOURS = {"pass": COLOURS[0], "fail": COLOURS[1], "n/a": "#808080"}
+KEY = (*VERDICT_COLOURS, "95% interval", "best simple rule", "best on the board")
 SENTENCE_WIDTH = 115
 
 
@@ -49,7 +50,7 @@ def draw_profile(profile: Profile, path: Path) -> None:
         handles = {}
         for place, bar in enumerate(bars):
             axes.barh(place, 1, 0.3, color="#e6eaef")
-            handles[bar.verdict] = axes.barh(place, bar.length, 0.3, color=COLOURS[0 if bar.passes else 1])[0]
+            handles[bar.verdict] = axes.barh(place, bar.length, 0.3, color=VERDICT_COLOURS[bar.verdict])[0]
             if bar.score.ci95:
                 (handles["95% interval"],) = axes.plot(bar.score.ci95, [place] * 2, color="black", linewidth=1.2)
             (handles["best simple rule"],) = axes.plot(bar.mark, place, "k|", markersize=19, mew=2, clip_on=False)
